@@ -1,0 +1,8 @@
+//! Turns processes into a cluster.
+
+#[doc(hidden)]
+pub mod api;
+#[doc(hidden)]
+pub mod seeds;
+#[doc(hidden)]
+pub mod state;

@@ -1,0 +1,1 @@
+//! Where a server looks for its peers.

@@ -1,0 +1,3 @@
+//! The cluster state.
+
+pub mod settings;
