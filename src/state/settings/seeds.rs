@@ -1,0 +1,106 @@
+//! The settings of the seed providers.
+
+use std::{path::PathBuf, time::Duration};
+
+use super::{choice, settings};
+
+settings! {
+    "Seed providers";
+
+    /// Where else to look for servers, besides `discovery.seed_hosts`.
+    DISCOVERY_SEED_PROVIDERS: Vec<ProviderName> = "discovery.seed_providers", also(&["discovery.zen.hosts_provider"]);
+    /// The file that the `file` provider reads, one host a line. If unset, `unicast_hosts.txt` beside the config file.
+    DISCOVERY_SEED_FILE: Option<PathBuf> = "discovery.seed_file";
+    /// How long one round of look-ups may take.
+    DISCOVERY_SEED_RESOLVER_TIMEOUT: Duration = "discovery.seed_resolver.timeout", default("5s"), within("1ms", "10m"),
+        also(&["discovery.zen.ping.unicast.hosts.resolve_timeout"]);
+
+    /// The names that the `dns` provider looks up: SRV records for `_service._tcp.domain`, otherwise A and AAAA.
+    DISCOVERY_DNS_NAMES: Vec<String> = "discovery.dns.names";
+    /// The DNS servers to ask, as `ip` or `ip:port`. If unset, the system's.
+    DISCOVERY_DNS_SERVERS: Vec<String> = "discovery.dns.servers";
+
+    /// Which address of an instance to dial: `private_ip`, `public_ip`, `private_dns`, `public_dns` or `tag:NAME`.
+    DISCOVERY_EC2_HOST_TYPE: String = "discovery.ec2.host_type", default("private_ip");
+    /// Only instances whose tag has one of these values.
+    DISCOVERY_EC2_TAG: Vec<String> = "discovery.ec2.tag.*";
+    /// Only instances in these zones.
+    DISCOVERY_EC2_AVAILABILITY_ZONES: Vec<String> = "discovery.ec2.availability_zones";
+    /// Only instances in these security groups, by name or id.
+    DISCOVERY_EC2_GROUPS: Vec<String> = "discovery.ec2.groups";
+    /// Whether one of the groups is enough, or all are needed.
+    DISCOVERY_EC2_ANY_GROUP: bool = "discovery.ec2.any_group", default("true");
+    /// How long a list of instances is reused.
+    DISCOVERY_EC2_NODE_CACHE_TIME: Duration = "discovery.ec2.node_cache_time", default("10s");
+    /// The region. If unset, from the environment or the metadata service.
+    DISCOVERY_EC2_REGION: Option<String> = "discovery.ec2.region";
+    /// The EC2 API, as a host or URL. If unset, the region's.
+    DISCOVERY_EC2_ENDPOINT: Option<String> = "discovery.ec2.endpoint";
+    /// The scheme for an endpoint that names none.
+    DISCOVERY_EC2_PROTOCOL: String = "discovery.ec2.protocol", default("https");
+    /// The URL of the instance metadata service. If unset, the usual one.
+    DISCOVERY_EC2_METADATA_ENDPOINT: Option<String> = "discovery.ec2.metadata_endpoint";
+    /// How long one call may take.
+    DISCOVERY_EC2_READ_TIMEOUT: Duration = "discovery.ec2.read_timeout", default("50s");
+    /// The access key id. If unset, credentials come from the environment or the instance role.
+    DISCOVERY_EC2_ACCESS_KEY: Option<String> = "discovery.ec2.access_key", secret();
+    /// The secret that goes with the access key.
+    DISCOVERY_EC2_SECRET_KEY: Option<String> = "discovery.ec2.secret_key", secret();
+    /// The token that goes with temporary keys.
+    DISCOVERY_EC2_SESSION_TOKEN: Option<String> = "discovery.ec2.session_token", secret();
+
+    /// The project. If unset, from the metadata service.
+    CLOUD_GCE_PROJECT_ID: Option<String> = "cloud.gce.project_id";
+    /// The zones to list. If unset, from the metadata service.
+    CLOUD_GCE_ZONE: Vec<String> = "cloud.gce.zone";
+    /// Only instances that have all of these network tags.
+    DISCOVERY_GCE_TAGS: Vec<String> = "discovery.gce.tags";
+    /// How long a list of instances is reused.
+    CLOUD_GCE_REFRESH_INTERVAL: Duration = "cloud.gce.refresh_interval", default("10s");
+    /// The URL of the Compute Engine API.
+    CLOUD_GCE_ROOT_URL: String = "cloud.gce.root_url", default("https://compute.googleapis.com");
+    /// The URL of the metadata service. If unset, the usual one.
+    CLOUD_GCE_HOST: Option<String> = "cloud.gce.host";
+
+    /// The subscription. If unset, from the environment.
+    CLOUD_AZURE_SUBSCRIPTION_ID: Option<String> = "cloud.azure.subscription_id",
+        also(&["cloud.azure.management.subscription.id"]);
+    /// The tenant of the service principal.
+    CLOUD_AZURE_TENANT_ID: Option<String> = "cloud.azure.tenant_id";
+    /// The service principal, or the managed identity to use.
+    CLOUD_AZURE_CLIENT_ID: Option<String> = "cloud.azure.client_id";
+    /// The secret of the service principal. If unset, a managed identity is used.
+    CLOUD_AZURE_CLIENT_SECRET: Option<String> = "cloud.azure.client_secret", secret();
+    /// The URL of Resource Manager.
+    CLOUD_AZURE_ENDPOINT: String = "cloud.azure.endpoint", default("https://management.azure.com");
+    /// The URL of the sign-in service. If unset, the usual one.
+    CLOUD_AZURE_AUTHORITY_HOST: Option<String> = "cloud.azure.authority_host";
+    /// The URL of the instance metadata service. If unset, the usual one.
+    CLOUD_AZURE_METADATA_ENDPOINT: Option<String> = "cloud.azure.metadata_endpoint";
+    /// Only network interfaces whose tag has one of these values.
+    DISCOVERY_AZURE_TAG: Vec<String> = "discovery.azure.tag.*";
+    /// Only network interfaces in this resource group.
+    DISCOVERY_AZURE_RESOURCE_GROUP: Option<String> = "discovery.azure.resource_group";
+    /// Only the machines of this scale set, in that resource group.
+    DISCOVERY_AZURE_VM_SCALE_SET: Option<String> = "discovery.azure.vm_scale_set";
+    /// How long a list of network interfaces is reused.
+    DISCOVERY_AZURE_REFRESH_INTERVAL: Duration = "discovery.azure.refresh_interval", default("10s");
+}
+
+choice! {
+    /// A built-in seed provider.
+    ProviderName {
+        /// `discovery.seed_hosts`, which is always read.
+        Settings = "settings",
+        /// A file of hosts.
+        File = "file",
+        /// A, AAAA and SRV records.
+        Dns = "dns",
+        /// Amazon EC2 instances.
+        Ec2 = "ec2",
+        /// Google Compute Engine instances.
+        Gce = "gce",
+        /// Azure network interfaces.
+        Azure = "azure",
+    }
+}
