@@ -1,3 +1,5 @@
 //! What users hold.
 
+#[cfg(feature = "tls")]
+pub mod certs;
 pub mod config;
