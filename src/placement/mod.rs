@@ -1,0 +1,1 @@
+//! Which member gets which shard copy or task: state in, changes out.

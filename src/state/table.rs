@@ -1,0 +1,144 @@
+//! An ordered map that shares structure between versions, and keeps a digest and a size of its rows.
+
+use super::Entry;
+use super::encoding::{Encode, Text};
+use imbl::OrdMap;
+use std::borrow::Borrow;
+use std::ops::{Bound, RangeBounds};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+/// A row's share of its table's digest and size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Weight {
+    pub digest: u64,
+    pub bytes: u64,
+}
+
+impl Weight {
+    pub fn of(value: &impl Encode) -> Self {
+        Self::of_bytes(&value.to_bytes())
+    }
+
+    fn of_bytes(bytes: &[u8]) -> Self {
+        Self { digest: xxh3_64(bytes), bytes: bytes.len() as u64 }
+    }
+}
+
+impl std::ops::Add for Weight {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { digest: self.digest.wrapping_add(other.digest), bytes: self.bytes + other.bytes }
+    }
+}
+
+impl std::ops::Sub for Weight {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { digest: self.digest.wrapping_sub(other.digest), bytes: self.bytes - other.bytes }
+    }
+}
+
+/// What a [`Table`] can hold under the key `K`. The weight is part of the stored format.
+pub trait Row<K: Encode>: Encode + Clone {
+    fn weight(&self, key: &K) -> Weight {
+        let mut bytes = Vec::with_capacity(64);
+        key.put(&mut bytes);
+        self.put(&mut bytes);
+        Weight::of_bytes(&bytes)
+    }
+}
+
+impl Row<Text> for Entry {
+    /// Hashes in place: this is the hot path, and values can be large.
+    fn weight(&self, key: &Text) -> Weight {
+        let lease = self.lease.map_or(0, |lease| lease.0.rotate_left(32));
+        let seed = xxh3_64_with_seed(key.as_bytes(), self.revision.0 ^ lease);
+        Weight { digest: xxh3_64_with_seed(&self.value, seed), bytes: (key.len() + self.value.len() + 16) as u64 }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Table<K: Ord, V> {
+    rows: OrdMap<K, V>,
+    weight: Weight,
+}
+
+impl<K: Ord, V> Default for Table<K, V> {
+    fn default() -> Self {
+        Self { rows: OrdMap::new(), weight: Weight::default() }
+    }
+}
+
+impl<K: Ord + Clone + Encode, V: Row<K>> Table<K, V> {
+    pub fn get<Q: Ord + ?Sized>(&self, key: &Q) -> Option<&V>
+    where
+        K: Borrow<Q>,
+    {
+        self.rows.get(key)
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn weight(&self) -> Weight {
+        self.weight
+    }
+
+    /// Whether nothing has touched either table since one was cloned from the other.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.rows.ptr_eq(&other.rows)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+        self.rows.iter()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &V> {
+        self.rows.values()
+    }
+
+    pub fn range<R: RangeBounds<K>>(&self, range: R) -> impl Iterator<Item = (&K, &V)> + use<'_, K, V, R> {
+        self.rows.range(range)
+    }
+
+    /// The rows from `start` on, as they are now, however long the caller takes to read them.
+    pub fn scan(&self, mut start: Bound<K>) -> impl Iterator<Item = (K, V)> + use<K, V> {
+        let (rows, mut page_size) = (self.rows.clone(), 2);
+        let pages = std::iter::from_fn(move || {
+            page_size = (page_size * 2).min(512);
+            let rest = rows.range((start.clone(), Bound::Unbounded));
+            let page: Vec<_> = rest.take(page_size).map(|(key, row)| (key.clone(), row.clone())).collect();
+            start = Bound::Excluded(page.last()?.0.clone());
+            Some(page)
+        });
+        pages.flatten()
+    }
+
+    pub(super) fn insert(&mut self, key: K, row: V) -> Option<V> {
+        self.weight = self.weight + row.weight(&key);
+        let old = self.rows.insert(key.clone(), row)?;
+        self.weight = self.weight - old.weight(&key);
+        Some(old)
+    }
+
+    pub(super) fn remove(&mut self, key: &K) -> Option<V> {
+        let old = self.rows.remove(key)?;
+        self.weight = self.weight - old.weight(key);
+        Some(old)
+    }
+
+    /// Inserts a row, or with `None` removes it.
+    pub(super) fn set(&mut self, key: K, row: Option<V>) -> Option<V> {
+        match row {
+            Some(row) => self.insert(key, row),
+            None => self.remove(&key),
+        }
+    }
+}
