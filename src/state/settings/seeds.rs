@@ -1,6 +1,6 @@
 //! The settings of the seed providers.
 
-use std::{path::PathBuf, time::Duration};
+use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use super::{choice, settings};
 
@@ -11,6 +11,11 @@ settings! {
     DISCOVERY_SEED_PROVIDERS: Vec<ProviderName> = "discovery.seed_providers", also(&["discovery.zen.hosts_provider"]);
     /// The file that the `file` provider reads, one host a line. If unset, `unicast_hosts.txt` beside the config file.
     DISCOVERY_SEED_FILE: Option<PathBuf> = "discovery.seed_file";
+    /// The port, or range of ports, of a seed that names none, such as a cloud's instance.
+    DISCOVERY_SEED_PORT: RangeInclusive<u16> = "discovery.seed_port", default("4747");
+    /// How many names are resolved at once.
+    DISCOVERY_SEED_RESOLVER_MAX_CONCURRENT: usize = "discovery.seed_resolver.max_concurrent_resolvers", default("64"),
+        within("1", "1024"), also(&["discovery.zen.ping.unicast.concurrent_connects"]);
     /// How long one round of look-ups may take.
     DISCOVERY_SEED_RESOLVER_TIMEOUT: Duration = "discovery.seed_resolver.timeout", default("5s"), within("1ms", "10m"),
         also(&["discovery.zen.ping.unicast.hosts.resolve_timeout"]);
