@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, marker::PhantomData, ops::RangeInclusive, path::PathBuf, time::Duration};
 
-use super::{ByteSize, Value, choice, settings};
+use super::{ByteSize, Setting, Value, choice, settings};
 
 /// Hands the table to a macro: `settings` here, and the one that writes `Config`'s methods.
 macro_rules! node_settings {
@@ -72,6 +72,8 @@ macro_rules! node_settings {
     } };
 }
 
+pub(crate) use node_settings;
+
 node_settings!(settings);
 
 choice! {
@@ -113,8 +115,11 @@ impl Value for RoleNames {
     }
 }
 
+/// The old boolean settings, each of which stands for one entry of `node.roles`.
+pub static ROLE_SWITCHES: [&Setting<bool>; 3] = [&NODE_MASTER, &NODE_DATA, &NODE_VOTING_ONLY];
+
 /// The role that an old boolean key, such as `node.master`, adds to `node.roles` or takes from it.
 pub fn role_switched_by(key: &str) -> Option<&str> {
-    [&NODE_MASTER, &NODE_DATA, &NODE_VOTING_ONLY].iter().find(|switch| switch.name() == key)?;
+    ROLE_SWITCHES.iter().find(|switch| switch.name() == key)?;
     key.strip_prefix("node.")
 }
