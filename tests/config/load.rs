@@ -44,7 +44,7 @@ fn a_file_reads_the_same_however_it_was_saved_or_typed() {
         CLEAN.replace("[a, \"[::1]:2\"]", "|\n  a\n  [::1]:2"),
         CLEAN.trim_end().into(),
         format!("\u{feff}{CLEAN}"),
-        format!("---\n{CLEAN}network:\n  # host: x\nnode.lease:\n...\n"),
+        format!("---\n{CLEAN}network:\n  # host: x\n...\n"),
         "cluster:\n  name: orders\nnode:\n  name: \"007\"\n  attr: {rack: 1.10}\ndiscovery:\n  seed_hosts:\n  - a\n  -\n  - '[::1]:2'"
             .into(),
     ] {
@@ -65,6 +65,8 @@ fn a_fault_names_the_file_the_line_and_the_remedy() {
         ("node.name=a\nnode.lease=5s", ["line 1", "colon and a space"]),
         ("node:\n\tname: a", ["line 2", "indent with spaces"]),
         ("discovery.seed_hosts:\n  - [::1]", ["line 2", "quote"]),
+        ("cluster.name:\nnode.name: a", ["line 1", "has no value"]),
+        ("cluster.name:\u{a0}a\nnode.name: a", ["line 1", "non-breaking space"]),
         ("node.nmae:", ["line 1", "`node.name`"]),
         ("node.name: ${POD}", ["line 1", "\"POD\" is not set"]),
     ] {

@@ -22,6 +22,12 @@ pub(super) fn read(path: &Path) -> Result<Vec<Entry>, ConfigError> {
     let text = read_bounded(path).map_err(|error| ConfigError::Unreadable { path: path.into(), error })?;
     let mut walk =
         Walk { path, events: Vec::new().into_iter(), line: 1, anchors: BTreeMap::new(), entries: Vec::new() };
+    // Pasted from a web page, it looks like a space, but YAML takes it for a letter.
+    let is_structural = |line: &str| line.starts_with('\u{a0}') || line.contains(":\u{a0}") || line.contains("-\u{a0}");
+    if let Some(index) = text.lines().position(|line| line.split('#').next().is_some_and(is_structural)) {
+        walk.line = index + 1;
+        return Err(walk.malformed("there is a non-breaking space: replace it with an ordinary one"));
+    }
     let events: Result<Vec<_>, _> =
         Parser::new_from_str(&text).map(|next| next.map(|(event, span)| (event, span.start.line()))).collect();
     match events {
@@ -88,9 +94,14 @@ impl<'a> Walk<'a> {
                     let value = self.value(event, true)?;
                     self.entries.push(Entry { key, value, origin });
                 }
-                // A heading whose settings are all commented out, or a key with its value left blank.
+                // A heading whose settings are all commented out.
                 _ if catalogue().any(|spec| spec.keys().any(|known| known.starts_with(&format!("{key}.")))) => {}
-                _ => drop(TABLE.find(&key).map_err(|error| ConfigError::Refused { origin, error })?),
+                // Most often a template's value that was never filled in, for which the default is no substitute.
+                _ => {
+                    TABLE.find(&key).map_err(|error| ConfigError::Refused { origin: origin.clone(), error })?;
+                    let problem = format!("{key:?} has no value: give one, `[]` for an empty list, or remove the line");
+                    return Err(ConfigError::Malformed { origin, problem });
+                }
             }
         }
     }
