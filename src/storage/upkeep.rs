@@ -1,0 +1,66 @@
+//! Decides which chore comes next.
+
+use super::chore::{Snapshot, Work};
+use super::disk::Disk;
+use super::frame::Address;
+use super::names::Name;
+use super::store::Options;
+use crate::state::ClusterState;
+
+/// Each segment is this many times as large as the one before, up to the limit.
+const GROWTH: u64 = 4;
+
+pub(super) struct Upkeep<D: Disk> {
+    options: Options,
+    /// About how much a restart would read, once the planned snapshots are written.
+    pub replay_bytes: u64,
+    state_bytes: u64,
+    last_snapshot: u64,
+    planned: Option<Box<Snapshot<D>>>,
+    /// Begun, and waiting for its next chore.
+    pub begun: Option<Box<Snapshot<D>>>,
+    /// Segments that a snapshot covers. Writing over one saves zeroing a new one.
+    pub spares: Vec<u64>,
+    pub garbage: Vec<Name>,
+}
+
+impl<D: Disk> Upkeep<D> {
+    pub fn new(options: Options, replay_bytes: u64, state_bytes: u64, last_snapshot: u64) -> Self {
+        let (spares, garbage) = Default::default();
+        Self { options, replay_bytes, state_bytes, last_snapshot, planned: None, begun: None, spares, garbage }
+    }
+
+    /// Plans a snapshot if the files have outgrown this committed state. Otherwise the state is not kept.
+    pub fn consider(&mut self, state: &ClusterState, start: Address) {
+        self.state_bytes = state.size();
+        if self.replay_bytes > self.options.snapshot_threshold.saturating_add(2 * self.state_bytes) {
+            self.planned = Some(self.snapshot(state, start));
+        }
+    }
+
+    /// A snapshot that takes the place of any that is planned.
+    pub fn snapshot(&mut self, state: &ClusterState, start: Address) -> Box<Snapshot<D>> {
+        (self.state_bytes, self.replay_bytes, self.planned) = (state.size(), state.size(), None);
+        self.last_snapshot += 1;
+        Box::new(Snapshot::new(self.last_snapshot, state, start))
+    }
+
+    /// The segment to follow one of this size.
+    pub fn prepare(&mut self, segment: u64, previous_size: u64) -> Work<D> {
+        let size = (previous_size * GROWTH).max(self.options.first_segment_bytes).min(self.options.segment_bytes);
+        Work::Prepare { segment, size: size.max(1), spare: self.spares.pop() }
+    }
+
+    /// Frees before it writes, so that old snapshots can't pile up.
+    pub fn other_work(&mut self) -> Option<Work<D>> {
+        // The log will grow by about this much before the next snapshot, so more spares would never be used.
+        let growth = self.options.snapshot_threshold.saturating_add(self.state_bytes);
+        if self.spares.len() as u64 > (growth / self.options.segment_bytes.max(1)).saturating_add(1) {
+            self.garbage.extend(self.spares.pop().map(Name::Log));
+        }
+        self.garbage
+            .pop()
+            .map(Work::Free)
+            .or_else(|| self.begun.take().or_else(|| self.planned.take()).map(Work::Write))
+    }
+}
