@@ -101,7 +101,7 @@ fn ipv6(text: &str) -> Option<Machine> {
     }
 }
 
-pub(super) fn parse_name(text: &str) -> Result<String, String> {
+fn parse_name(text: &str) -> Result<String, String> {
     let name = text.strip_suffix('.').unwrap_or(text);
     let is_label = |label: &str| {
         (1..=LONGEST_LABEL).contains(&label.len())

@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+#[cfg(feature = "cloud")]
+use super::cloud::{self, Sources};
+#[cfg(feature = "dns")]
+use super::dns;
 use super::{
     Finding, SeedError, SeedProvider, Surroundings, file,
     host::{Entry, Host, Machine, Ports, on_ports, parse_ports},
@@ -21,7 +25,7 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    /// For a server. `seed_hosts` is the list of the `settings` provider. Reads no file and calls no service.
+    /// For a server. `seed_hosts` is the list of the `settings` provider. Calls no service.
     pub fn new(
         settings: &Settings,
         seed_hosts: &[String],
@@ -57,7 +61,7 @@ impl Lookup {
         let mut plan = Plan {
             entries: Vec::new(),
             listers: custom.into_iter().map(|provider| lister(provider, &ports)).collect(),
-            names: Names::new(settings, surroundings)?,
+            names: Arc::new(Names::new(settings, surroundings)?),
             timeout: settings.get(&DISCOVERY_SEED_RESOLVER_TIMEOUT),
             most_resolvers: settings.get(&DISCOVERY_SEED_RESOLVER_MAX_CONCURRENT),
         };
@@ -78,7 +82,17 @@ impl Lookup {
             match provider {
                 ProviderName::Settings => {}
                 ProviderName::File => plan.listers.push(file_lister(settings, ports.clone())?),
+                #[cfg(feature = "dns")]
+                ProviderName::Dns => dns::add_to(&mut plan, settings, &ports)?,
+                #[cfg(not(feature = "dns"))]
                 ProviderName::Dns => return Err(SeedError::FeatureOff { wanted: provider.render(), feature: "dns" }),
+                #[cfg(feature = "cloud")]
+                ProviderName::Ec2 => plan.listers.push(cloud::ec2(Sources { settings, surroundings }, &ports)?),
+                #[cfg(feature = "cloud")]
+                ProviderName::Gce => plan.listers.extend(cloud::gce(Sources { settings, surroundings }, &ports)?),
+                #[cfg(feature = "cloud")]
+                ProviderName::Azure => plan.listers.push(cloud::azure(Sources { settings, surroundings }, &ports)?),
+                #[cfg(not(feature = "cloud"))]
                 ProviderName::Ec2 | ProviderName::Gce | ProviderName::Azure => {
                     return Err(SeedError::FeatureOff { wanted: provider.render(), feature: "cloud" });
                 }

@@ -1,5 +1,9 @@
 //! Where a server looks for its peers: the seed providers, and name resolution.
 
+#[cfg(feature = "cloud")]
+mod cloud;
+#[cfg(feature = "dns")]
+mod dns;
 mod file;
 mod host;
 mod lookup;

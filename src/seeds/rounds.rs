@@ -42,7 +42,7 @@ pub(super) struct Lister {
 pub(super) struct Plan {
     pub entries: Vec<Entry>,
     pub listers: Vec<Lister>,
-    pub names: Names,
+    pub names: Arc<Names>,
     pub timeout: Duration,
     pub most_resolvers: usize,
 }

@@ -1,6 +1,6 @@
 //! What the providers take from the machine, so that a test can put its own in place.
 
-use std::{collections::HashMap, net::SocketAddr};
+use std::{collections::HashMap, ffi::OsString, net::SocketAddr};
 
 /// The environment variables that providers read, and the addresses that they may call.
 #[derive(Clone, Default)]
@@ -26,13 +26,20 @@ impl Surroundings {
         self.confinement.is_some()
     }
 
-    /// An environment variable, unless it is empty.
-    pub fn variable(&self, name: &str) -> Option<String> {
-        let value = match &self.confinement {
-            Some(confinement) => confinement.variables.get(name).cloned(),
-            None => std::env::var(name).ok(),
+    /// The environment variables that are not empty.
+    pub fn variables(&self) -> HashMap<String, String> {
+        let text = |(name, value): (OsString, OsString)| name.into_string().ok().zip(value.into_string().ok());
+        let all = match &self.confinement {
+            Some(confinement) => confinement.variables.clone(),
+            None => std::env::vars_os().filter_map(text).collect(),
         };
-        value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+        let trimmed = all.into_iter().map(|(name, value)| (name, value.trim().to_owned()));
+        trimmed.filter(|(_, value)| !value.is_empty()).collect()
+    }
+
+    /// One of [`Surroundings::variables`].
+    pub fn variable(&self, name: &str) -> Option<String> {
+        self.variables().remove(name)
     }
 
     /// Whether `host:port` may be called.

@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
 
-use super::{choice, settings};
+use super::{Value, choice, settings};
 
 settings! {
     "Seed providers";
@@ -22,11 +22,14 @@ settings! {
 
     /// The names that the `dns` provider looks up: SRV records for `_service._tcp.domain`, otherwise A and AAAA.
     DISCOVERY_DNS_NAMES: Vec<String> = "discovery.dns.names";
-    /// The DNS servers to ask, as `ip` or `ip:port`. If unset, the system's.
+    /// The DNS servers to ask for every seed's name, as `ip` or `ip:port`. If unset, the system's.
     DISCOVERY_DNS_SERVERS: Vec<String> = "discovery.dns.servers";
 
+    /// A PEM file of the CAs to trust for the clouds' endpoints. If unset, the public ones that are built in.
+    DISCOVERY_CLOUD_CA_FILE: Option<PathBuf> = "discovery.cloud.ca_file";
+
     /// Which address of an instance to dial: `private_ip`, `public_ip`, `private_dns`, `public_dns` or `tag:NAME`.
-    DISCOVERY_EC2_HOST_TYPE: String = "discovery.ec2.host_type", default("private_ip");
+    DISCOVERY_EC2_HOST_TYPE: Ec2HostType = "discovery.ec2.host_type", default("private_ip");
     /// Only instances whose tag has one of these values.
     DISCOVERY_EC2_TAG: Vec<String> = "discovery.ec2.tag.*";
     /// Only instances in these zones.
@@ -37,16 +40,26 @@ settings! {
     DISCOVERY_EC2_ANY_GROUP: bool = "discovery.ec2.any_group", default("true");
     /// How long a list of instances is reused.
     DISCOVERY_EC2_NODE_CACHE_TIME: Duration = "discovery.ec2.node_cache_time", default("10s");
-    /// The region. If unset, from the environment or the metadata service.
+    /// The region. If unset, from the endpoint, the environment, the profile or the metadata service.
     DISCOVERY_EC2_REGION: Option<String> = "discovery.ec2.region";
     /// The EC2 API, as a host or URL. If unset, the region's.
     DISCOVERY_EC2_ENDPOINT: Option<String> = "discovery.ec2.endpoint";
     /// The scheme for an endpoint that names none.
-    DISCOVERY_EC2_PROTOCOL: String = "discovery.ec2.protocol", default("https");
+    DISCOVERY_EC2_PROTOCOL: Scheme = "discovery.ec2.protocol", default("https");
     /// The URL of the instance metadata service. If unset, the usual one.
     DISCOVERY_EC2_METADATA_ENDPOINT: Option<String> = "discovery.ec2.metadata_endpoint";
+    /// The URL of the token service, for a role taken by web identity. If unset, the usual one.
+    DISCOVERY_EC2_STS_ENDPOINT: Option<String> = "discovery.ec2.sts_endpoint";
+    /// The HTTP proxy for the EC2 API. If unset, from the environment.
+    DISCOVERY_EC2_PROXY_HOST: Option<String> = "discovery.ec2.proxy.host";
+    /// The proxy's port.
+    DISCOVERY_EC2_PROXY_PORT: u16 = "discovery.ec2.proxy.port", default("80"), within("1", "65535");
+    /// The user name for the proxy.
+    DISCOVERY_EC2_PROXY_USERNAME: Option<String> = "discovery.ec2.proxy.username", secret();
+    /// The password for the proxy.
+    DISCOVERY_EC2_PROXY_PASSWORD: Option<String> = "discovery.ec2.proxy.password", secret();
     /// How long one call may take.
-    DISCOVERY_EC2_READ_TIMEOUT: Duration = "discovery.ec2.read_timeout", default("50s");
+    DISCOVERY_EC2_READ_TIMEOUT: Duration = "discovery.ec2.read_timeout", default("50s"), within("1ms", "10m");
     /// The access key id. If unset, credentials come from the environment or the instance role.
     DISCOVERY_EC2_ACCESS_KEY: Option<String> = "discovery.ec2.access_key", secret();
     /// The secret that goes with the access key.
@@ -54,7 +67,7 @@ settings! {
     /// The token that goes with temporary keys.
     DISCOVERY_EC2_SESSION_TOKEN: Option<String> = "discovery.ec2.session_token", secret();
 
-    /// The project. If unset, from the metadata service.
+    /// The project. If unset, from the environment or the metadata service.
     CLOUD_GCE_PROJECT_ID: Option<String> = "cloud.gce.project_id";
     /// The zones to list. If unset, from the metadata service.
     CLOUD_GCE_ZONE: Vec<String> = "cloud.gce.zone";
@@ -62,8 +75,12 @@ settings! {
     DISCOVERY_GCE_TAGS: Vec<String> = "discovery.gce.tags";
     /// How long a list of instances is reused.
     CLOUD_GCE_REFRESH_INTERVAL: Duration = "cloud.gce.refresh_interval", default("10s");
-    /// The URL of the Compute Engine API.
-    CLOUD_GCE_ROOT_URL: String = "cloud.gce.root_url", default("https://compute.googleapis.com");
+    /// The URL of the Compute Engine API. If unset, the usual one.
+    CLOUD_GCE_ROOT_URL: Option<String> = "cloud.gce.root_url";
+    /// The URL at which a key file is exchanged for a token. If unset, the usual one.
+    CLOUD_GCE_TOKEN_URL: Option<String> = "cloud.gce.token_url";
+    /// Whether a call that was throttled is tried twice more before the provider backs off.
+    CLOUD_GCE_RETRY: bool = "cloud.gce.retry", default("true");
     /// The URL of the metadata service. If unset, the usual one.
     CLOUD_GCE_HOST: Option<String> = "cloud.gce.host";
 
@@ -76,8 +93,8 @@ settings! {
     CLOUD_AZURE_CLIENT_ID: Option<String> = "cloud.azure.client_id";
     /// The secret of the service principal. If unset, a managed identity is used.
     CLOUD_AZURE_CLIENT_SECRET: Option<String> = "cloud.azure.client_secret", secret();
-    /// The URL of Resource Manager.
-    CLOUD_AZURE_ENDPOINT: String = "cloud.azure.endpoint", default("https://management.azure.com");
+    /// The URL of Resource Manager. If unset, the public cloud's.
+    CLOUD_AZURE_ENDPOINT: Option<String> = "cloud.azure.endpoint";
     /// The URL of the sign-in service. If unset, the usual one.
     CLOUD_AZURE_AUTHORITY_HOST: Option<String> = "cloud.azure.authority_host";
     /// The URL of the instance metadata service. If unset, the usual one.
@@ -107,5 +124,57 @@ choice! {
         Gce = "gce",
         /// Azure network interfaces.
         Azure = "azure",
+    }
+}
+
+choice! {
+    /// How an endpoint is spoken to.
+    Scheme {
+        /// With TLS.
+        Https = "https",
+        /// In the clear.
+        Http = "http",
+    }
+}
+
+/// Which of an EC2 instance's addresses to dial.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ec2HostType {
+    /// Its private IPv4 address, or its IPv6 address if it has no other.
+    PrivateIp,
+    /// Its public IPv4 address.
+    PublicIp,
+    /// Its private name.
+    PrivateDns,
+    /// Its public name.
+    PublicDns,
+    /// The value of this tag.
+    Tag(String),
+}
+
+impl Value for Ec2HostType {
+    fn kind() -> String {
+        "text".into()
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let word = text.replace('-', "_").to_ascii_lowercase();
+        let found = match text.split_once(':').map(|(_, tag)| tag.trim()) {
+            Some(tag) => (word.starts_with("tag:") && !tag.is_empty()).then(|| Self::Tag(tag.into())),
+            None => [Self::PrivateIp, Self::PublicIp, Self::PrivateDns, Self::PublicDns]
+                .into_iter()
+                .find(|kind| kind.render() == word),
+        };
+        found.ok_or_else(|| "choose from private_ip, public_ip, private_dns, public_dns, tag:NAME".into())
+    }
+
+    fn render(&self) -> String {
+        match self {
+            Self::PrivateIp => "private_ip".into(),
+            Self::PublicIp => "public_ip".into(),
+            Self::PrivateDns => "private_dns".into(),
+            Self::PublicDns => "public_dns".into(),
+            Self::Tag(tag) => format!("tag:{tag}"),
+        }
     }
 }
