@@ -23,7 +23,8 @@ pub fn with_secret(rig: Rig, authority: &HttpMock) -> Rig {
 }
 
 fn interface(address: &str, tags: Value) -> Value {
-    json!({ "tags": tags, "properties": { "ipConfigurations": [{ "properties": { "privateIPAddress": address } }, {}] } })
+    let configurations = json!([{ "properties": { "privateIPAddress": address } }, {}]);
+    json!({ "tags": tags, "properties": { "ipConfigurations": configurations } })
 }
 
 fn page_linking_to(link: &str) -> Reply {

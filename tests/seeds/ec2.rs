@@ -26,7 +26,8 @@ pub fn page(instances: &[u8], next: &str) -> Reply {
              <groupSet><item><groupId>sg-0</groupId><groupName>g</groupName></item>
                <item><groupId>sg-{n}</groupId><groupName>g{n}</groupName></item></groupSet>
              <networkInterfaceSet><item><privateIpAddress>127.9.9.9</privateIpAddress></item></networkInterfaceSet>
-             <tagSet><item><key>Name</key><value/></item><item><key>Seed</key><value>127.0.2.{n}:1</value></item></tagSet>
+             <tagSet><item><key>Name</key><value/></item>
+               <item><key>Seed</key><value>127.0.2.{n}:1</value></item></tagSet>
              </item>"
         )
     };
@@ -59,7 +60,8 @@ fn assert_signed(rig: Rig, key: &str, region: &str, token: &str) {
 
 fn role_keys(key: &str, expiry: &str) -> Reply {
     let keys = serde_json::json!({
-        "Code": "Success", "AccessKeyId": key, "SecretAccessKey": "hush-key", "Token": "hush-token", "Expiration": expiry,
+        "Code": "Success", "AccessKeyId": key, "SecretAccessKey": "hush-key",
+        "Token": "hush-token", "Expiration": expiry,
     });
     reply(200, keys)
 }

@@ -32,7 +32,8 @@ pub fn rig(api: &HttpMock) -> Rig {
 }
 
 fn instance(n: u8, status: &str, tags: &[&str]) -> Value {
-    json!({ "status": status, "tags": { "items": tags }, "networkInterfaces": [{ "networkIP": format!("127.0.0.{n}") }] })
+    let interfaces = json!([{ "networkIP": format!("127.0.0.{n}") }]);
+    json!({ "status": status, "tags": { "items": tags }, "networkInterfaces": interfaces })
 }
 
 fn one_instance() -> Reply {
