@@ -117,8 +117,6 @@ impl<D: Disk> Worker<D> {
             file.write(&zeros[..zeros.len().min((size - offset) as usize)], offset)?;
             file.sync()?;
         }
-        // Big writes leave big pages in the cache, and those make each small sync slower.
-        file.evict();
         Ok(())
     }
 

@@ -55,9 +55,6 @@ pub trait DiskFile: Send + 'static {
 
     /// Makes its contents and length durable.
     fn sync(&self) -> io::Result<()>;
-
-    /// Hints that its synced bytes will not be read soon.
-    fn evict(&self) {}
 }
 
 /// A disk whose errors name the file.
@@ -132,10 +129,6 @@ impl<D: Disk> Handle<D> {
 
     pub fn sync(&self) -> Result<()> {
         attempt("sync", &self.path, self.file.sync())
-    }
-
-    pub fn evict(&self) {
-        self.file.evict();
     }
 
     pub fn blame(&self, error: impl Into<ReadError>) -> StorageError {

@@ -36,7 +36,6 @@ impl<D: Disk> LogWriter<D> {
         let from = tail.doubtful_from - tail.doubtful_from % D::BLOCK as u64;
         let buffer = file.read(from, (end.offset - from) as usize)?;
         let capacity = file.size()?;
-        file.evict();
         let mut log = Self { file, capacity, salt, end, synced: 0, written: 0, needs_sync: true, buffer };
         log.write()?;
         Ok(log)

@@ -109,12 +109,6 @@ impl DiskFile for File {
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
     }
-
-    #[cfg(target_os = "linux")]
-    fn evict(&self) {
-        // Only a hint: if it fails, syncs are a little slower.
-        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
-    }
 }
 
 fn list(path: &Path) -> io::Result<Vec<String>> {

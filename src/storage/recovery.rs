@@ -18,8 +18,8 @@ pub(super) struct Recovery {
     pub recovered: Recovered,
     pub chain: Chain<()>,
     pub tail: Tail,
-    /// The size of the snapshot's state and of the log together.
-    pub bytes: u64,
+    /// The size of the snapshot's state.
+    pub snapshot_bytes: u64,
 }
 
 pub(super) fn recover<D: Disk>(directory: &Directory<D>, manifest: &Manifest) -> Result<Recovery> {
@@ -30,7 +30,7 @@ pub(super) fn recover<D: Disk>(directory: &Directory<D>, manifest: &Manifest) ->
     let (pending, chain) = replay.chain.split();
     let Manifest { id, term, cluster, .. } = *manifest;
     let recovered = Recovered { id, term, cluster, base: replay.state, history: replay.history.into(), pending };
-    Ok(Recovery { recovered, chain, tail, bytes: snapshot_bytes + tail.bytes })
+    Ok(Recovery { recovered, chain, tail, snapshot_bytes })
 }
 
 fn load_snapshot<D: Disk>(directory: &Directory<D>, manifest: &Manifest) -> Result<ClusterState> {

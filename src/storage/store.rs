@@ -25,7 +25,7 @@ pub struct Options {
     pub first_segment_bytes: u64,
     /// Later segments grow to this size.
     pub segment_bytes: u64,
-    /// A snapshot is written when the last one and the log exceed twice the state by this much.
+    /// A snapshot is written when the log exceeds half the state by this much.
     pub snapshot_threshold: u64,
     /// How much a chore writes between syncs. A sync of the log may have to wait for that much.
     pub step_bytes: usize,
@@ -71,7 +71,7 @@ impl<D: Disk> Storage<D> {
             names.clear();
         }
         let mut node = NodeFile::open(&directory)?;
-        let Recovery { recovered, chain, tail, bytes } = recover(&directory, &node.manifest)?;
+        let Recovery { recovered, chain, tail, snapshot_bytes } = recover(&directory, &node.manifest)?;
 
         // What was read may be only in the page cache, or in only one copy. A new directory's copies are durable.
         directory.sync()?;
@@ -79,7 +79,7 @@ impl<D: Disk> Storage<D> {
             node.save()?;
         }
         let manifest = &mut node.manifest;
-        let mut upkeep = Upkeep::new(options, bytes, recovered.base.size(), manifest.snapshot_number());
+        let mut upkeep = Upkeep::new(options, manifest.snapshot_number(), snapshot_bytes, tail.bytes);
         for name in names {
             match name {
                 Name::Node => {}
@@ -197,7 +197,7 @@ impl<D: Disk> Storage<D> {
     }
 
     fn count_from(&mut self, frame: Address) {
-        self.upkeep.replay_bytes += self.log.end.offset - frame.offset;
+        self.upkeep.log_bytes += self.log.end.offset - frame.offset;
     }
 
     fn install(&mut self, state: &ClusterState) -> Result<()> {

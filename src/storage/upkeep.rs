@@ -12,8 +12,10 @@ const GROWTH: u64 = 4;
 
 pub(super) struct Upkeep<D: Disk> {
     options: Options,
-    /// About how much a restart would read, once the planned snapshots are written.
-    pub replay_bytes: u64,
+    /// The size of the state in the newest snapshot, be it only planned.
+    snapshot_bytes: u64,
+    /// How much has been logged since.
+    pub log_bytes: u64,
     state_bytes: u64,
     last_snapshot: u64,
     planned: Option<Box<Snapshot<D>>>,
@@ -25,22 +27,29 @@ pub(super) struct Upkeep<D: Disk> {
 }
 
 impl<D: Disk> Upkeep<D> {
-    pub fn new(options: Options, replay_bytes: u64, state_bytes: u64, last_snapshot: u64) -> Self {
-        let (spares, garbage) = Default::default();
-        Self { options, replay_bytes, state_bytes, last_snapshot, planned: None, begun: None, spares, garbage }
+    pub fn new(options: Options, last_snapshot: u64, snapshot_bytes: u64, log_bytes: u64) -> Self {
+        let (state_bytes, (planned, begun, spares, garbage)) = (snapshot_bytes, Default::default());
+        Self { options, snapshot_bytes, log_bytes, state_bytes, last_snapshot, planned, begun, spares, garbage }
     }
 
     /// Plans a snapshot if the files have outgrown this committed state. Otherwise the state is not kept.
     pub fn consider(&mut self, state: &ClusterState, start: Address) {
         self.state_bytes = state.size();
-        if self.replay_bytes > self.options.snapshot_threshold.saturating_add(2 * self.state_bytes) {
+        let shrinkage = self.snapshot_bytes.saturating_sub(self.state_bytes);
+        if self.log_bytes + shrinkage > self.allowance() {
             self.planned = Some(self.snapshot(state, start));
         }
     }
 
+    /// How long the log may get. Replaying it is about three times as slow as loading a snapshot.
+    fn allowance(&self) -> u64 {
+        self.options.snapshot_threshold.saturating_add(self.state_bytes / 2)
+    }
+
     /// A snapshot that takes the place of any that is planned.
     pub fn snapshot(&mut self, state: &ClusterState, start: Address) -> Box<Snapshot<D>> {
-        (self.state_bytes, self.replay_bytes, self.planned) = (state.size(), state.size(), None);
+        self.state_bytes = state.size();
+        (self.snapshot_bytes, self.log_bytes, self.planned) = (self.state_bytes, 0, None);
         self.last_snapshot += 1;
         Box::new(Snapshot::new(self.last_snapshot, state, start))
     }
@@ -54,8 +63,7 @@ impl<D: Disk> Upkeep<D> {
     /// Frees before it writes, so that old snapshots can't pile up.
     pub fn other_work(&mut self) -> Option<Work<D>> {
         // The log will grow by about this much before the next snapshot, so more spares would never be used.
-        let growth = self.options.snapshot_threshold.saturating_add(self.state_bytes);
-        if self.spares.len() as u64 > (growth / self.options.segment_bytes.max(1)).saturating_add(1) {
+        if self.spares.len() as u64 > (self.allowance() / self.options.segment_bytes.max(1)).saturating_add(1) {
             self.garbage.extend(self.spares.pop().map(Name::Log));
         }
         self.garbage
