@@ -2,6 +2,7 @@
 
 mod allocation;
 mod cluster;
+mod index;
 mod node;
 mod seeds;
 mod table;
@@ -11,6 +12,7 @@ use std::{collections::BTreeMap, fmt};
 
 pub use allocation::*;
 pub use cluster::*;
+pub use index::*;
 pub use node::*;
 pub use seeds::*;
 pub(crate) use table::settings;
