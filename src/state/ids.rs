@@ -10,7 +10,7 @@ number! {
     pub struct Version(u64);
     /// Counts transactions. It only grows, so it also serves as a fence. Zero means "absent".
     pub struct Revision(u64);
-    /// Names a member. A server keeps its id across restarts; a client draws one for each join.
+    /// Names a member. A server keeps its id across restarts; a client draws one when it starts.
     pub struct NodeId(Token);
     /// Names a lease: the revision that created it.
     pub struct LeaseId(u64);

@@ -144,6 +144,12 @@ impl Profile {
         self.address.is_some()
     }
 
+    pub fn describe(&mut self, set: &BTreeMap<Text, Text>, remove: &[Text], ready: Option<bool>) {
+        self.attributes.retain(|name, _| !remove.contains(name));
+        self.attributes.extend(set.clone());
+        self.ready = ready.unwrap_or(self.ready);
+    }
+
     /// How to reach it, if it is a server.
     pub fn peer(&self) -> Option<Peer> {
         let Self { id, incarnation, roles, .. } = *self;

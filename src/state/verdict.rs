@@ -40,6 +40,8 @@ union! {
         NotFound = 15,
         /// The thing named exists already.
         Exists = 16,
+        /// The `Sender`'s own lease has ended, or has forgotten this number. An earlier attempt may have been applied.
+        SenderExpired = 17,
     }
 
     pub enum Verdict {

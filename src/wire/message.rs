@@ -88,8 +88,9 @@ union! {
             body: Bytes,
         } = 43,
         SnapshotAck { index: u64 } = 44,
-        /// The master gives up. The successor stands at once; the others wait for it.
-        Handover { successor: NodeId } = 45,
+        /// The master gives up, and has applied no request that it has not answered. A successor stands at once, and
+        /// the others wait for it.
+        Handover { successor: Option<NodeId> } = 45,
         /// Asks the master to confirm itself, for all the reads and renewals that wait on one router.
         Confirm {
             id: u64,
@@ -180,6 +181,8 @@ record! {
         pub accepted: Position,
         /// False while a vote from it could not come soon, because its disk is behind.
         pub ready: bool,
+        /// Whether it has known a master since it started. If no one has, transient settings are dropped.
+        pub warm: bool,
         pub candidacy: Candidacy,
         /// Its `cluster.initial_master_nodes`, sorted.
         pub initial_nodes: Vec<Text>,

@@ -251,6 +251,7 @@ impl Operation {
                 report.gauges.keys().try_for_each(|name| check_name("a gauge's name", name).map(drop))?;
                 at_most("a report", report.to_bytes().len(), limits::LABEL_BYTES)?
             }
+            Self::Describe { .. } => at_most("a member's description", self.to_bytes().len(), limits::PROFILE_BYTES)?,
             other => at_most("a request", other.to_bytes().len(), limits::TRANSACTION_BYTES)?,
         };
         Ok(bytes + OVERHEAD)
