@@ -1,0 +1,43 @@
+//! Checks `spec/` against the code. `UPDATE_DOCS=1 cargo test --test spec` rewrites its generated parts.
+
+mod annotate;
+mod examples;
+mod layouts;
+
+use quorate::state::encoding::{Encode, Schema};
+use quorate::wire::{Message, encode_frame};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+fn spec_path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("spec").join(name)
+}
+
+fn schema() -> Schema {
+    let mut schema = Schema::default();
+    Message::describe(&mut schema);
+    schema
+}
+
+fn frame(message: &Message) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    encode_frame(message, &mut bytes);
+    bytes
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ")
+}
+
+/// Checks a generated file, or with `UPDATE_DOCS` writes it.
+fn assert_current(name: &str, text: &str) {
+    if env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(spec_path(name), text).unwrap();
+    }
+    let stored = fs::read_to_string(spec_path(name)).unwrap();
+    let difference = stored.lines().zip(text.lines()).find(|(stored, wanted)| stored != wanted);
+    assert!(
+        stored.lines().eq(text.lines()),
+        "spec/{name} is out of date; run `UPDATE_DOCS=1 cargo test --test spec`. First difference: {difference:#?}"
+    );
+}
