@@ -14,7 +14,7 @@ Each block is one whole frame. The codec wrote the bytes, and a second decoder t
 [layouts](layouts.md) wrote what follows each `#`.
 ";
 
-const CREDENTIAL: Credential = Credential { lease: LeaseId(7), secret: Token(0x5ec2_e75e_c2e7_5ec2) };
+pub const CREDENTIAL: Credential = Credential { lease: LeaseId(7), secret: Token(0x5ec2_e75e_c2e7_5ec2) };
 
 fn stamp(version: u64, revision: u64) -> Stamp {
     let position = Position { term: Term(1), version: Version(version) };

@@ -1,11 +1,16 @@
 //! Checks `spec/` against the code. `UPDATE_DOCS=1 cargo test --test spec` rewrites its generated parts.
 
 mod annotate;
+mod codec;
+mod dissector;
 mod examples;
+mod hash;
 mod layouts;
+mod limits;
+mod trace;
 
 use quorate::state::encoding::{Encode, Schema};
-use quorate::wire::{Message, encode_frame};
+use quorate::wire::{Decoder, FrameError, FrameLimit, Message, encode_frame};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -23,6 +28,23 @@ fn frame(message: &Message) -> Vec<u8> {
     let mut bytes = Vec::new();
     encode_frame(message, &mut bytes);
     bytes
+}
+
+/// Frames a body that the codec would not write.
+fn frame_of(body: &[u8]) -> Vec<u8> {
+    [&(body.len() as u32).to_be_bytes(), &crc32fast::hash(body).to_be_bytes(), body].concat()
+}
+
+/// Decodes one direction of a connection.
+fn decode<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<Message>, FrameError> {
+    let (mut decoder, mut messages) = (Decoder::default(), Vec::new());
+    decoder.limit = FrameLimit::FromServer;
+    for mut piece in pieces {
+        while let Some(message) = decoder.next(&mut piece)? {
+            messages.push(message);
+        }
+    }
+    Ok(messages)
 }
 
 fn hex(bytes: &[u8]) -> String {
