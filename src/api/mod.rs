@@ -1,5 +1,55 @@
 //! What users hold.
 
+mod admin;
+mod backup;
 #[cfg(feature = "tls")]
 pub mod certs;
+mod client;
+mod cluster;
 pub mod config;
+mod error;
+mod events;
+mod handle;
+mod host;
+#[cfg(feature = "json")]
+mod json;
+mod keys;
+mod lease;
+mod lock;
+mod member;
+mod pending;
+mod placement;
+mod server;
+mod state;
+mod subscription;
+pub mod testing;
+mod transaction;
+mod watch;
+
+/// The public API, as the crate's root offers it.
+pub mod exports {
+    pub use super::admin::{PendingTask, SettingsChange, Status};
+    #[cfg(feature = "tls")]
+    pub use super::certs;
+    pub use super::client::{Client, ClientOptions};
+    pub use super::cluster::Cluster;
+    pub use super::config::{Config, ConfigError};
+    pub use super::error::{Error, ErrorKind, Result};
+    pub use super::events::Event;
+    pub use super::keys::{Committed, KeyValue, Page};
+    pub use super::lease::Lease;
+    pub use super::lock::{Guard, Holder, LockOptions};
+    pub use super::member::{Member, MemberStatus};
+    pub use super::pending::Pending;
+    pub use super::server::{JoinRequest, Server, ServerBuilder};
+    pub use super::state::{State, Voter};
+    pub use super::subscription::Subscription;
+    pub use super::testing;
+    pub use super::transaction::Transaction;
+    pub use super::watch::{KeyChange, Mirror, WatchEvent};
+    #[allow(unused_imports)]
+    pub use super::{backup::*, placement::*};
+    pub use crate::seeds::SeedProvider;
+    pub use crate::state::{Host, LeaseId, NodeId, Revision, Value};
+    pub use crate::wire::Priority;
+}

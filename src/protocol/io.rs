@@ -126,11 +126,10 @@ pub enum Command {
         length: Duration,
         timeout: Duration,
     },
-    /// Ends a lease from `TakeLease`. Ends in `Done`.
+    /// Ends a lease, or the attempt at one, by the ticket of its `TakeLease`. `done` ends once that has committed.
     EndLease {
-        ticket: Ticket,
-        lease: LeaseId,
-        timeout: Duration,
+        taken: Ticket,
+        done: Option<(Ticket, Duration)>,
     },
     /// Sends this with the next renewal, and to each new master. With a ticket, that is now, and ends in `Done`.
     Report {

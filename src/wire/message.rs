@@ -199,6 +199,20 @@ record! {
 }
 
 impl Message {
+    /// About how much memory it holds on to while it waits to be sent to a caller.
+    pub fn weight(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Update(update) => update.cost as usize,
+                Self::Response { outcome: Outcome::Entry { entry, .. }, .. } => {
+                    entry.as_ref().map_or(0, |it| it.value.len())
+                }
+                Self::Response { outcome: Outcome::Verdict(_) | Outcome::Renewed(_), .. } => 0,
+                Self::Response { .. } => 256 << 10,
+                _ => 0,
+            }
+    }
+
     /// The least access that may send this. Every message on every connection is checked against it.
     pub fn needs(&self) -> Access {
         match self {

@@ -247,10 +247,7 @@ impl Operation {
             }
             Self::Join(join) => join.check()?,
             Self::TakeLease { length, .. } => check_lease(*length).map(|()| 0)?,
-            Self::Renew { report: Some(report), .. } => {
-                report.gauges.keys().try_for_each(|name| check_name("a gauge's name", name).map(drop))?;
-                at_most("a report", report.to_bytes().len(), limits::LABEL_BYTES)?
-            }
+            Self::Renew { report: Some(report), .. } => report.check(2 * Report::APPLICATION_BYTES)?,
             Self::Describe { .. } => at_most("a member's description", self.to_bytes().len(), limits::PROFILE_BYTES)?,
             other => at_most("a request", other.to_bytes().len(), limits::TRANSACTION_BYTES)?,
         };
@@ -280,6 +277,16 @@ impl Transaction {
         });
         let bytes = conditions.chain(writes).sum::<Result<usize, _>>()?;
         Ok(at_most("a transaction", bytes, limits::TRANSACTION_BYTES)? + count * size_of::<Write>())
+    }
+}
+
+impl Report {
+    /// The application's share of a report. Quorate's own figures have as much again.
+    pub const APPLICATION_BYTES: usize = 4 << 10;
+
+    pub fn check(&self, limit: usize) -> Result<usize, Refusal> {
+        self.gauges.keys().try_for_each(|name| check_name("a gauge's name", name).map(drop))?;
+        at_most("a report", self.to_bytes().len(), limit)
     }
 }
 

@@ -108,7 +108,8 @@ impl Master {
         match message {
             Message::Forward { access, request } => self.request(context, conn, access, request),
             Message::Accepted(position) => {
-                if conn == ConnId::SELF || self.links.accepted(context, conn, position) {
+                let is_expected = conn == ConnId::SELF || self.links.accepted(context, conn, position);
+                if is_expected {
                     self.count_answer(context, from, position);
                 }
             }

@@ -123,6 +123,14 @@ impl Calls {
         self.started
     }
 
+    /// Gives something up. Unless the application waits for that, it is tried for as long as it takes.
+    pub fn clean_up(&mut self, now: Time, operation: Operation, done: Option<(Ticket, Duration)>) {
+        match done {
+            Some((ticket, timeout)) => self.start(now, operation, Purpose::Application(ticket), timeout),
+            None => self.start(now, operation, Purpose::Cleanup, Duration::MAX),
+        };
+    }
+
     /// Forgets a call, which may still be applied.
     pub fn cancel(&mut self, id: u64) {
         self.remove(id);

@@ -1,6 +1,6 @@
 //! The leases that a session keeps renewed, and how long it may rely on each.
 
-use super::super::{Failure, Notice};
+use super::super::{Failure, Notice, Ticket};
 use super::Turn;
 use super::calls::{Calls, Purpose};
 use crate::state::{Credential, LeaseId, Reason, Time};
@@ -41,6 +41,8 @@ struct Held {
     lapses_at: Option<Time>,
     /// Absent while a renewal is on its way.
     renew_at: Option<Time>,
+    /// Who waits for it to be valid for the first time.
+    taker: Option<Ticket>,
 }
 
 impl Leases {
@@ -56,11 +58,13 @@ impl Leases {
         self.held.values().map(|held| held.credential).collect()
     }
 
-    pub fn adopt(&mut self, now: Time, credential: Credential, length: Duration, is_own: bool) {
+    /// Without a taker, it is the session's own.
+    pub fn adopt(&mut self, now: Time, credential: Credential, length: Duration, taker: Option<Ticket>) {
         let (valid_until, lapses_at) = (Time::default(), Some(now + reliable_part(length)));
-        self.held.insert(credential.lease, Held { credential, length, valid_until, lapses_at, renew_at: Some(now) });
+        self.held
+            .insert(credential.lease, Held { credential, length, valid_until, lapses_at, renew_at: Some(now), taker });
         self.next_check = now;
-        if is_own {
+        if taker.is_none() {
             (self.own, self.is_report_sent) = (Some(credential.lease), false);
         }
     }
@@ -68,7 +72,10 @@ impl Leases {
     /// Stops relying on a lease. The notice comes before any request that could end it in the cluster.
     pub fn end(&mut self, turn: &mut Turn, lease: LeaseId) -> Option<Credential> {
         let held = self.held.remove(&lease)?;
-        turn.notify(Notice::LeaseLapsed { lease, ended: true });
+        turn.notify(match held.taker {
+            Some(taker) => Notice::Done(taker, Err(Failure::Unavailable("the new lease could not be renewed".into()))),
+            None => Notice::LeaseLapsed { lease, ended: true },
+        });
         self.own_events.extend(self.own.take_if(|own| *own == lease).map(|_| LeaseEvent::Ended));
         Some(held.credential)
     }
@@ -112,6 +119,7 @@ impl Leases {
                 if turn.now < held.valid_until {
                     let after_lapse = held.lapses_at.replace(held.valid_until).is_none();
                     turn.notify(Notice::LeaseValid { lease, until: held.valid_until });
+                    held.taker.take().into_iter().for_each(|taker| turn.notify(Notice::Leased(taker, held.credential)));
                     self.own_events.extend((self.own == Some(lease)).then_some(LeaseEvent::Valid { after_lapse }));
                 }
                 sent + held.length / 3
@@ -124,6 +132,10 @@ impl Leases {
             Err(Failure::Refused(_)) => {
                 self.report = None;
                 turn.now + held.length / 8
+            }
+            _ if held.taker.is_some() => {
+                self.end(turn, lease);
+                return;
             }
             _ => turn.now,
         };

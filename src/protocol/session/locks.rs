@@ -7,7 +7,7 @@ use super::calls::{Calls, Purpose};
 use super::leases::Leases;
 use super::routers::Routers;
 use super::streams::{Owner, Streams};
-use crate::state::{Change, Credential, Reason, Revision, Text, Time, Topic, Value, Verdict};
+use crate::state::{Change, Credential, Reason, Revision, Text, Time, Topic, Value};
 use crate::wire::{Operation, Outcome, Update};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -54,14 +54,11 @@ impl Locks {
 
     pub fn unlock(&mut self, turn: &mut Turn, calls: &mut Calls, lock: Ticket, done: Option<(Ticket, Duration)>) {
         let Some(Attempt { name, claim: Some((credential, call)), .. }) = self.forget(lock) else {
-            let nothing_to_do = Ok(Outcome::Verdict(Verdict::committed(Revision(0))));
-            return done.into_iter().for_each(|(ticket, _)| turn.notify(Notice::Done(ticket, nothing_to_do.clone())));
+            return turn.nothing_to_do(done);
         };
         calls.cancel(call);
         let release = Operation::Release { credential, lock: name, token: token(lock) };
-        let (purpose, timeout) =
-            done.map_or((Purpose::Cleanup, Duration::MAX), |(it, timeout)| (Purpose::Application(it), timeout));
-        calls.start(turn.now, release, purpose, timeout);
+        calls.clean_up(turn.now, release, done);
     }
 
     fn forget(&mut self, ticket: Ticket) -> Option<Attempt> {
@@ -132,7 +129,7 @@ impl Locks {
                 Some(_) => self.won.extend(claim.fence.map(|fence| (ticket, fence))),
                 None => {
                     let release = Operation::Release { credential, lock: claim.lock.clone(), token: claim.token };
-                    calls.start(turn.now, release, Purpose::Cleanup, Duration::MAX);
+                    calls.clean_up(turn.now, release, None);
                 }
             }
         }

@@ -12,7 +12,9 @@ pub use mirror::Mirror;
 pub use streams::WINDOW;
 
 use super::{Command, ConnId, Effect, Failure, Input, Machine, Membership, Notice, Ticket, Wish};
-use crate::state::{Credential, LeaseId, Profile, Reason, Refusal, Text, Time, Token, Topic, Verdict, Versions};
+use crate::state::{
+    Credential, LeaseId, Profile, Reason, Refusal, Revision, Text, Time, Token, Topic, Verdict, Versions,
+};
 use crate::wire::{Message, Operation, Outcome, Report, Update};
 use calls::{Calls, Finished, Purpose};
 use leases::{LeaseEvent, Leases};
@@ -21,6 +23,7 @@ use membership::Joiner;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use routers::{Demand, RouterEvent, Routers};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 use streams::{Owner, Streams};
@@ -65,6 +68,12 @@ impl Turn {
     fn notify(&mut self, notice: Notice) {
         self.effects.push(Effect::Notify(notice));
     }
+
+    fn nothing_to_do(&mut self, done: Option<(Ticket, Duration)>) {
+        if let Some((ticket, _)) = done {
+            self.notify(Notice::Done(ticket, Ok(Outcome::Verdict(Verdict::committed(Revision(0))))));
+        }
+    }
 }
 
 pub struct Session {
@@ -77,6 +86,8 @@ pub struct Session {
     joiner: Option<Joiner>,
     view: Mirror,
     lease_length: Duration,
+    /// The application's own leases, each once it is known.
+    taken: BTreeMap<Ticket, Option<LeaseId>>,
     /// Whether a caller is taking a lease of its own.
     is_leasing: bool,
     rng: Xoshiro256PlusPlus,
@@ -116,6 +127,7 @@ impl Session {
             joiner: options.profile.map(|profile| Joiner::new(profile, options.lease, Token(rng.random()))),
             view: Mirror::default(),
             lease_length: options.lease,
+            taken: BTreeMap::new(),
             is_leasing: false,
             rng,
             phase,
@@ -174,7 +186,7 @@ impl Session {
             self.take_lease_events();
         }
         if self.leases.own().is_none() && self.is_open() {
-            self.leases.adopt(self.turn.now, Credential { lease, secret }, self.lease_length, true);
+            self.leases.adopt(self.turn.now, Credential { lease, secret }, self.lease_length, None);
         }
     }
 
@@ -251,9 +263,14 @@ impl Session {
             (Purpose::Claim(ticket), ..) => self.locks.claimed(&mut self.turn, ticket, result),
             (Purpose::Lease(ticket), Operation::TakeLease { length, secret }, Some(revision)) => {
                 let credential = Credential { lease: LeaseId(revision.0), secret };
-                self.leases.adopt(self.turn.now, credential, length, ticket.is_none());
+                match ticket.map(|ticket| self.taken.get_mut(&ticket)) {
+                    // No one wants it any more, so it is left to run out.
+                    Some(None) => return,
+                    Some(Some(lease)) => *lease = Some(credential.lease),
+                    None => {}
+                }
+                self.leases.adopt(self.turn.now, credential, length, ticket);
                 self.is_leasing &= ticket.is_some();
-                ticket.into_iter().for_each(|ticket| self.turn.notify(Notice::Leased(ticket, credential)));
             }
             (Purpose::Lease(Some(ticket)), ..) => self.turn.notify(Notice::Done(ticket, result)),
             (Purpose::Lease(None), ..) => {
@@ -291,7 +308,15 @@ impl Session {
 
     fn take_lease(&mut self, ticket: Option<Ticket>, length: Duration, timeout: Duration) {
         let secret = Token(self.rng.random());
+        self.taken.extend(ticket.map(|ticket| (ticket, None)));
         self.call(Operation::TakeLease { length, secret }, Purpose::Lease(ticket), timeout);
+    }
+
+    fn end_lease(&mut self, taken: Ticket, done: Option<(Ticket, Duration)>) {
+        match self.taken.remove(&taken).flatten().and_then(|lease| self.leases.end(&mut self.turn, lease)) {
+            Some(credential) => self.calls.clean_up(self.turn.now, Operation::Leave(credential), done),
+            None => self.turn.nothing_to_do(done),
+        }
     }
 
     fn report(&mut self, report: Report, done: Option<(Ticket, Duration)>) {
@@ -379,12 +404,7 @@ impl Machine for Session {
             }
             Command::Unlock { lock, done } => self.locks.unlock(&mut self.turn, &mut self.calls, lock, done),
             Command::TakeLease { ticket, length, timeout } => self.take_lease(Some(ticket), length, timeout),
-            Command::EndLease { ticket, lease, timeout } => match self.leases.end(&mut self.turn, lease) {
-                Some(credential) => self.call(Operation::Leave(credential), Purpose::Application(ticket), timeout),
-                None => {
-                    self.turn.notify(Notice::Done(ticket, Err(Failure::Refused(crate::state::unknown_lease(lease)))))
-                }
-            },
+            Command::EndLease { taken, done } => self.end_lease(taken, done),
             Command::Report { report, done } => self.report(report, done),
             Command::Update { ticket, .. } => {
                 let refusal = Reason::Invalid.because("only a server can queue an update function");

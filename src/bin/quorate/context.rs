@@ -1,0 +1,50 @@
+//! The options that every command takes.
+
+use crate::output;
+use quorate::{ClientOptions, Cluster};
+use serde_json::Value;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+#[derive(clap::Args)]
+pub struct Context {
+    /// Where to find the cluster [default: the five default ports on loopback]
+    #[arg(long, global = true, env = "QUORATE_SERVERS", value_name = "HOST:PORT,...", value_delimiter = ',')]
+    servers: Vec<String>,
+    /// A folder made by `quorate certs client`, for mutual TLS
+    #[arg(long, global = true, env = "QUORATE_CERTS", value_name = "DIR")]
+    certs: Option<PathBuf>,
+    /// How long to keep trying
+    #[arg(long, global = true, default_value = "5s", value_parser = humantime::parse_duration)]
+    pub timeout: Duration,
+    /// Prints JSON: one value, or one a line for streams
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Context {
+    pub fn servers(&self) -> impl Iterator<Item = &str> {
+        self.servers.iter().map(|server| server.trim()).filter(|server| !server.is_empty())
+    }
+
+    pub fn options(&self) -> ClientOptions {
+        let options = ClientOptions::new().timeout(self.timeout);
+        self.certs.iter().fold(options, ClientOptions::certs)
+    }
+
+    pub fn connect(&self) -> quorate::Result<Cluster> {
+        self.connect_with(self.options())
+    }
+
+    /// Connecting and the first call share the time-out.
+    pub fn connect_with(&self, options: ClientOptions) -> quorate::Result<Cluster> {
+        let start = Instant::now();
+        let cluster = Cluster::connect(self.servers(), options).wait()?;
+        Ok(cluster.with_timeout(self.timeout.saturating_sub(start.elapsed()).max(self.timeout / 10)))
+    }
+
+    /// Prints the JSON or the text, whichever was asked for.
+    pub fn print(&self, json: &Value, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+        output::line(if self.json { json.to_string() } else { text() })
+    }
+}

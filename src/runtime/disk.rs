@@ -1,0 +1,87 @@
+//! The thread that owns a server's storage, and the one that does its background work.
+
+use super::mailbox::{Address, Mail};
+use crate::protocol::Input;
+use crate::protocol::disk::Store;
+use crate::storage::{ChoreResult, RealDisk, Storage, StorageError};
+use std::io;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+
+enum Job {
+    Store(u64, Store),
+    ChoreDone(ChoreResult<RealDisk>),
+    Stop,
+}
+
+/// Dropping it ends the threads, once they have stored what they were given.
+pub struct DiskThread {
+    jobs: Sender<Job>,
+}
+
+impl DiskThread {
+    /// `released` is dropped once the directory has been let go.
+    pub fn start(storage: Storage<RealDisk>, server: Address, released: Sender<()>) -> io::Result<Self> {
+        let (jobs, queue) = mpsc::channel();
+        let own_jobs = jobs.clone();
+        thread::Builder::new().name("quorate-disk".into()).spawn(move || {
+            let _alarm = server.alarm("disk");
+            let mut chore = None;
+            if let Err(why) = serve(storage, &queue, &own_jobs, &server, &mut chore) {
+                server.post(Mail::Fail(why));
+            }
+            chore.map(JoinHandle::join);
+            drop((queue, own_jobs, released));
+        })?;
+        Ok(Self { jobs })
+    }
+
+    pub fn store(&self, number: u64, store: Store) {
+        // If the thread is gone, it has already failed the node.
+        self.jobs.send(Job::Store(number, store)).ok();
+    }
+}
+
+impl Drop for DiskThread {
+    fn drop(&mut self) {
+        self.jobs.send(Job::Stop).ok();
+    }
+}
+
+fn serve(
+    mut storage: Storage<RealDisk>,
+    queue: &Receiver<Job>,
+    jobs: &Sender<Job>,
+    server: &Address,
+    chore_thread: &mut Option<JoinHandle<()>>,
+) -> Result<(), String> {
+    let explain = |error: StorageError| error.to_string();
+    let (mut batch, mut is_stopping) = (Vec::new(), false);
+    while !is_stopping {
+        if let Some(chore) = storage.take_chore() {
+            let (jobs, server) = (jobs.clone(), server.clone());
+            let spawned = thread::Builder::new().name("quorate-chore".into()).spawn(move || {
+                let _alarm = server.alarm("snapshot");
+                jobs.send(Job::ChoreDone(chore.run())).ok();
+            });
+            *chore_thread = Some(spawned.map_err(|error| format!("can't start a thread: {error}"))?);
+        }
+        let mut awaited = None;
+        for job in queue.recv().into_iter().chain(queue.try_iter()) {
+            match job {
+                Job::Store(number, store) => {
+                    awaited = if matches!(store, Store::Committed(_)) { awaited } else { Some(number) };
+                    batch.push(store);
+                }
+                Job::ChoreDone(result) => storage.finish_chore(result).map_err(explain)?,
+                Job::Stop => is_stopping = true,
+            }
+        }
+        storage.store(&batch).map_err(explain)?;
+        if let Some(number) = awaited {
+            server.post(Mail::Input(Input::Stored(number)));
+        }
+        batch.clear();
+    }
+    Ok(())
+}

@@ -1,0 +1,260 @@
+//! The loop. Each turn reads what has arrived, lets the machines that were touched end their turn, and writes.
+
+mod accepting;
+mod sockets;
+
+use super::clock;
+use super::connection::Connection;
+use super::disk::DiskThread;
+use super::guest::{Guest, Hosting};
+use super::listener::Listener;
+use super::mailbox::{EVERYONE, EventLoop, Mail};
+use super::side_thread::{self, OddJob};
+use crate::protocol::{Effect, Input, SeedNews};
+use crate::seeds::Finding;
+use crate::state::Time;
+use mio::{Events, Interest, Poll, Token};
+use slab::Slab;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+pub const WAKER: Token = Token(usize::MAX);
+/// A listener's token is this plus its guest's number. A connection's is its place in the table.
+const LISTENERS: usize = usize::MAX / 2;
+/// The wait for events does not run during a suspend, so the clock is read at least this often.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+pub struct Loop {
+    poll: Poll,
+    handle: EventLoop,
+    connections: Slab<Connection>,
+    guests: BTreeMap<u64, Box<Guest>>,
+    timers: BTreeSet<(Time, u64)>,
+    /// Guests to flush in this turn.
+    stirred: Vec<u64>,
+    /// Connections to write in this turn.
+    dirty: Vec<usize>,
+    /// Connections to read in this turn.
+    readable: Vec<usize>,
+    read_buffer: Vec<u8>,
+    effects: Vec<Effect>,
+    mail: Vec<(u64, Mail)>,
+    side_thread: Option<Sender<OddJob>>,
+    /// How many more complaints about connections may be logged, until when.
+    complaints: (u32, Time),
+}
+
+impl Loop {
+    pub fn new(poll: Poll, handle: EventLoop) -> Self {
+        Self {
+            poll,
+            handle,
+            connections: Slab::new(),
+            guests: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            stirred: Vec::new(),
+            dirty: Vec::new(),
+            readable: Vec::new(),
+            read_buffer: vec![0; 256 << 10],
+            effects: Vec::new(),
+            mail: Vec::new(),
+            side_thread: None,
+            complaints: (0, Time::default()),
+        }
+    }
+
+    pub fn run(mut self) {
+        let mut events = Events::with_capacity(1024);
+        while let Some(timeout) = self.prepare_to_sleep() {
+            match self.poll.poll(&mut events, Some(timeout)) {
+                Err(error) if error.kind() != ErrorKind::Interrupted => {
+                    return log::error!("can't wait for events: {error}");
+                }
+                _ => self.turn(&events),
+            }
+        }
+    }
+
+    /// Gives nothing once the last guest has gone.
+    fn prepare_to_sleep(&mut self) -> Option<Duration> {
+        let mut inbox = self.handle.0.inbox();
+        if !inbox.mail.is_empty() || !self.readable.is_empty() || !self.stirred.is_empty() {
+            return Some(Duration::ZERO);
+        }
+        (inbox.is_asleep, inbox.is_closed) = (true, self.guests.is_empty());
+        let next_timer = self.timers.first().map_or(Time::NEVER, |(time, _)| *time);
+        (!inbox.is_closed).then(|| (next_timer - clock::now()).min(LONGEST_SLEEP))
+    }
+
+    fn turn(&mut self, events: &Events) {
+        let start = clock::now();
+        // Events are only noted here, so that none can reach a later connection in the same place of the table.
+        let mut listeners = Vec::new();
+        for event in events {
+            match event.token() {
+                WAKER => {}
+                Token(token @ LISTENERS..) => listeners.push((token - LISTENERS) as u64),
+                Token(place) => self.note(place, event),
+            }
+        }
+        self.handle.0.inbox().is_asleep = false;
+        self.read_all();
+        listeners.into_iter().for_each(|guest| self.accept(guest));
+        self.take_mail();
+        // Answers go out before the next batch is built.
+        self.write_all();
+
+        let now = clock::now();
+        while let Some(&(_, guest)) = self.timers.first().filter(|(time, _)| *time <= now) {
+            self.set_timer(guest, Time::NEVER);
+            self.stir(guest);
+        }
+        for guest in std::mem::take(&mut self.stirred) {
+            self.flush(guest);
+        }
+        self.write_all();
+        self.handle.0.turns.fetch_add(1, Relaxed);
+        self.handle.0.busy_micros.fetch_add((clock::now() - start).as_micros() as u64, Relaxed);
+    }
+
+    fn take_mail(&mut self) {
+        let mut mail = std::mem::take(&mut self.mail);
+        std::mem::swap(&mut mail, &mut self.handle.0.inbox().mail);
+        let now = clock::now();
+        for (id, mail) in mail.drain(..) {
+            match (mail, self.guests.get_mut(&id)) {
+                (Mail::Command(command, recipient), Some(guest)) => guest.command(now, command, recipient),
+                (Mail::Input(input), Some(guest)) => guest.machine.handle(now, input),
+                (Mail::Arrive(guest), _) => self.welcome(id, guest),
+                (Mail::Repeat(routine), _) => self.odd_job(OddJob::Repeat(routine)),
+                (Mail::Ring(time, recipient), Some(guest)) => guest.set_alarm(time, recipient),
+                (Mail::Block(addresses), Some(_)) => self.block(id, addresses),
+                (Mail::Fail(why), _) => self.fail(id, &why),
+                (mail, None) => mail.bounce(),
+            }
+            self.carry_out(id);
+        }
+        self.mail = mail;
+    }
+
+    fn welcome(&mut self, id: u64, mut guest: Box<Guest>) {
+        let started = guest.hosting.take().map_or(Ok(()), |Hosting { listener, limits, storage, released }| {
+            let listener = guest.listener.insert(Listener::new(listener, limits));
+            self.poll.registry().register(&mut listener.socket, Token(LISTENERS + id as usize), Interest::READABLE)?;
+            guest.disk = Some(DiskThread::start(storage, self.handle.address(id), released)?);
+            io::Result::Ok(())
+        });
+        self.guests.insert(id, guest);
+        if let Err(error) = started {
+            self.fail(id, &format!("can't start: {error}"));
+        }
+    }
+
+    fn fail(&mut self, id: u64, why: &str) {
+        for id in self.guests.keys().copied().filter(|&guest| guest == id || id == EVERYONE).collect::<Vec<_>>() {
+            self.guests.entry(id).and_modify(|guest| guest.ending = Some(Err(why.into())));
+            self.dismiss(id);
+        }
+    }
+
+    fn dismiss(&mut self, id: u64) {
+        self.set_timer(id, Time::NEVER);
+        let places: Vec<_> =
+            self.guests.get(&id).into_iter().flat_map(|guest| guest.connections.values().copied()).collect();
+        places.into_iter().for_each(|place| self.close(place));
+        self.guests.remove(&id);
+    }
+
+    fn stir(&mut self, id: u64) {
+        if self.guests.get_mut(&id).is_some_and(|guest| !std::mem::replace(&mut guest.is_stirred, true)) {
+            self.stirred.push(id);
+        }
+    }
+
+    fn flush(&mut self, id: u64) {
+        self.check_listener(id);
+        let Some(guest) = self.guests.get_mut(&id) else { return };
+        let now = clock::now();
+        guest.machine.flush(now);
+        self.carry_out(id);
+        let Some(guest) = self.guests.get_mut(&id) else { return };
+        guest.is_stirred = false;
+        let deadline = guest.next_turn(now);
+        if guest.ending.is_some() { self.dismiss(id) } else { self.set_timer(id, deadline) }
+    }
+
+    fn set_timer(&mut self, id: u64, deadline: Time) {
+        if let Some(guest) = self.guests.get_mut(&id).filter(|guest| guest.deadline != deadline) {
+            self.timers.remove(&(std::mem::replace(&mut guest.deadline, deadline), id));
+            self.timers.extend((deadline < Time::NEVER).then_some((deadline, id)));
+        }
+    }
+
+    /// Carries out a machine's effects, and has it flushed later in this turn.
+    fn carry_out(&mut self, id: u64) {
+        self.stir(id);
+        let Some(guest) = self.guests.get_mut(&id) else { return };
+        let mut effects = std::mem::take(&mut self.effects);
+        std::mem::swap(&mut effects, guest.machine.effects());
+        for effect in effects.drain(..) {
+            let Some(guest) = self.guests.get_mut(&id) else { break };
+            match effect {
+                Effect::Send(conn, message) => {
+                    if let Some(&place) = guest.connections.get(&conn) {
+                        self.connections[place].send(message);
+                        self.mark_dirty(place);
+                    }
+                }
+                Effect::Notify(notice) => guest.notify(notice),
+                Effect::Store(number, store) => guest.disk.as_ref().expect("only a server stores").store(number, store),
+                Effect::Dial(conn, address) => self.dial(id, conn, address),
+                Effect::Trust(conn, limit) => {
+                    guest.connections.get(&conn).copied().into_iter().for_each(|place| self.trust(place, limit))
+                }
+                Effect::Close(conn) => {
+                    guest.connections.get(&conn).copied().into_iter().for_each(|place| self.close(place))
+                }
+                Effect::FindSeeds => {
+                    let address = self.handle.address(id);
+                    guest
+                        .seeds
+                        .start_round(Arc::new(move |finding| address.post(Mail::Input(Input::Seeds(news(finding))))));
+                }
+                Effect::Discard(large) => self.odd_job(OddJob::Discard(large)),
+            }
+        }
+        self.effects = effects;
+    }
+
+    fn odd_job(&mut self, job: OddJob) {
+        if self.side_thread.is_none() {
+            let everyone = self.handle.address(EVERYONE);
+            let started = side_thread::start(everyone.alarm("side"));
+            self.side_thread =
+                started.inspect_err(|error| everyone.fail(format!("can't start a thread: {error}"))).ok();
+        }
+        self.side_thread.as_ref().map(|jobs| jobs.send(job));
+    }
+}
+
+impl Drop for Loop {
+    fn drop(&mut self) {
+        let mut inbox = self.handle.0.inbox();
+        inbox.is_closed = true;
+        let undelivered = std::mem::take(&mut inbox.mail);
+        drop(inbox);
+        undelivered.into_iter().for_each(|(_, mail)| mail.bounce());
+    }
+}
+
+fn news(finding: Finding) -> SeedNews {
+    match finding {
+        Finding::Addresses { addresses, .. } => SeedNews::Found(addresses),
+        Finding::Problem { source, why } => SeedNews::Problem { source: source.into(), why: why.into() },
+        Finding::RoundOver => SeedNews::RoundOver,
+    }
+}
