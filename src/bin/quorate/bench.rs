@@ -81,7 +81,7 @@ impl Arguments {
         driver.drive(Workload::Write, |_, _| to_create.next(), |result, _| result)?;
         driver.slots = slots;
 
-        let (mut latencies, mut errors, mut last_error) = (Histogram::<u64>::new(3)?, 0, None);
+        let (mut latencies, mut errors, mut last_error) = (Histogram::<u64>::new_with_max(u64::MAX, 3)?, 0, None);
         let (start, mut turn) = (Instant::now(), 0);
         let next_key = |slot: usize, now: Instant| {
             turn += STRIDE;
