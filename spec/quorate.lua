@@ -508,6 +508,7 @@ end
 
 function quorate.dissector(tvb, pinfo, root)
   pinfo.cols.protocol = "Quorate"
+  pinfo.cols.info:clear()
   local at = 0
   while at < tvb:len() do
     local left, name = tvb:len() - at, "Hello"

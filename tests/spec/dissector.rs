@@ -121,6 +121,14 @@ fn tshark_reassembles_frames_however_they_are_cut() {
 }
 
 #[test]
+fn tshark_reads_every_trace() {
+    let named = |(name, lines): (String, Vec<Line>)| {
+        lines.into_iter().map(move |line| Line { connection: format!("{name} {}", line.connection), ..line })
+    };
+    assert_same_messages(&crate::trace::all().into_iter().flat_map(named).collect::<Vec<_>>(), 4747, 100);
+}
+
+#[test]
 fn tshark_shows_the_values_of_fields() {
     let expected = [
         ("quorate.Peer.address", "127.0.0.1:4747"),

@@ -25,8 +25,12 @@ pub fn request(id: u64, operation: Operation, sender: Option<Sender>) -> Message
     Message::Request(Request { id, timeout: Duration::from_secs(5), operation, sender })
 }
 
-fn opening() -> Vec<(&'static str, Message)> {
+pub fn greeting() -> Message {
     let greeting = Greeting { protocol: PROTOCOL, cluster_name: None, cluster_uuid: None, server: None, uptime: None };
+    Message::HandshakeRequest(greeting.into())
+}
+
+fn opening() -> Vec<(&'static str, Message)> {
     let server = Peer {
         id: NodeId(Token(0xa1a1_a1a1_a1a1_a1a1)),
         incarnation: Token(1),
@@ -49,7 +53,7 @@ fn opening() -> Vec<(&'static str, Message)> {
     let report = Some(Report { gauges: [("queue".into(), 1.5)].into() });
     vec![
         ("A message without fields", Message::Ping),
-        ("A caller greets", Message::HandshakeRequest(greeting.into())),
+        ("A caller greets", greeting()),
         ("A server without a master welcomes it", Message::HandshakeResponse(welcome.into())),
         ("A client asks to join", Message::JoinRequest(join.into())),
         ("The join is under way", Message::JoinReceipt { refusal: None }),

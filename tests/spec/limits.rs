@@ -84,7 +84,7 @@ fn profiles_and_reports() {
     });
     assert_edge(256, |bytes| report([bytes]));
     // Besides its name a gauge takes 10 bytes here, and the report itself 3.
-    assert_edge(4 * KIB, |bytes| report((240..255).chain([bytes - (240..255).sum::<usize>() - 16 * 10 - 3])));
+    assert_edge(8 * KIB, |bytes| report((216..249).chain([bytes - (216..249).sum::<usize>() - 34 * 10 - 3])));
 }
 
 #[test]

@@ -1,12 +1,18 @@
 //! Checks `spec/` against the code. `UPDATE_DOCS=1 cargo test --test spec` rewrites its generated parts.
 
 mod annotate;
+#[cfg(all(feature = "cli", unix))]
+mod capture;
 mod codec;
+#[cfg(feature = "cli")]
+mod decode_command;
 mod dissector;
 mod examples;
 mod hash;
 mod layouts;
 mod limits;
+mod replay;
+mod socket;
 mod trace;
 
 use quorate::state::encoding::{Encode, Schema};
