@@ -56,7 +56,8 @@ impl Placer {
         }
         // Replicas go first, since they move at less cost. A move that has to wait holds back the others, which it may
         // make needless.
-        for position in (0..shard.copies.len()).rev() {
+        let restricted = if self.is_unrestricted(&shard) { 0 } else { shard.copies.len() };
+        for position in (0..restricted).rev() {
             if self.evict(draft, &mut shard, position, earlier(position)) {
                 break;
             }
@@ -187,11 +188,11 @@ impl Placer {
     /// The allowed server with the fewest copies of the index, and then of all indices.
     fn choose(&self, seeker: &Seeker<'_>, avoid: Option<Seat>) -> Fate {
         self.spend(self.ledger.usable.len() / 2);
-        let (mut best, mut least, mut crowded) = (None, u64::MAX, false);
+        let (mut best, mut least, mut crowded, mut refused) = (None, u64::MAX, false, 0);
         for &seat in &self.ledger.usable {
             let weight = u64::from(Some(seat) == avoid) << 63 | self.weight(seeker, seat);
             if weight < least {
-                match self.objection(seeker, seat) {
+                match self.screen(seeker, seat, &mut refused) {
                     None => (best, least) = (Some(seat), weight),
                     Some(Rule::IndexLimit | Rule::NodeLimit) => crowded = true,
                     Some(Rule::Awareness) => crowded |= self.ledger.zones.len() > 1,
@@ -223,6 +224,13 @@ impl Placer {
                 false
             }
         }
+    }
+
+    /// Whether no rule could ask a copy to move, which spares most clusters the asking.
+    fn is_unrestricted(&self, shard: &Shard) -> bool {
+        let (cluster, index) = (&self.ledger.policy, &self.ledger.indices[&shard.id.index].policy);
+        let lists = cluster.awareness.len() + cluster.filters.size() + index.filters.size() + self.rules.custom.len();
+        lists == 0 && cluster.per_node.min(index.per_node) == NO_LIMIT
     }
 
     /// A copy beside those that are really there. Plans and absent copies are no reason to move.

@@ -29,6 +29,8 @@ struct Round {
     index: Option<IndexId>,
     /// Servers with nothing to give.
     spent: BTreeSet<Seat>,
+    /// Where scans begin. The indices before the last move's are unlikely to have more to give.
+    start: IndexId,
     scan: Option<Scan>,
 }
 
@@ -62,7 +64,8 @@ impl Balancer {
     }
 
     fn take_round(&mut self) -> Option<Round> {
-        let new = |index| Round { index, spent: BTreeSet::new(), scan: None };
+        let new =
+            |index: Option<_>| Round { index, spent: BTreeSet::new(), start: index.unwrap_or_default(), scan: None };
         let of_index = self.index_round.take().or_else(|| Some(new(Some(self.changed.pop_first()?))));
         of_index
             .or_else(|| self.totals_round.take())
@@ -96,7 +99,11 @@ impl Placer {
         let Some(mut scan) = round.scan.take().or_else(|| self.begin_scan(&round)) else { return };
         if self.advance(&draft.state().routing, round.index, &mut scan) {
             round.scan = Some(scan);
+        } else if round.index.is_none() && round.start.0 > 0 && scan.best.is_none_or(|best| best.0 > scan.floor) {
+            round.start = IndexId::default();
+            round.scan = Some(Scan { next: ShardId::default(), ..scan });
         } else if let Some((_, shard, seat)) = scan.best {
+            round.start = shard.index;
             self.move_for_balance(draft, round.index, shard, scan.donor, seat);
         } else {
             round.spent.insert(scan.donor);
@@ -138,13 +145,7 @@ impl Placer {
         let is_donor = |seat: &Seat| self.level(index, *seat).0 > floor.0 + 1 && !round.spent.contains(seat);
         let donor = usable().filter(is_donor).max_by_key(|&seat| self.level(index, seat))?;
         let lease = self.ledger.nodes[donor].member.as_ref()?.lease;
-        Some(Scan {
-            donor,
-            lease,
-            next: ShardId { index: round.index.unwrap_or_default(), number: 0 },
-            floor,
-            best: None,
-        })
+        Some(Scan { donor, lease, next: ShardId { index: round.start, number: 0 }, floor, best: None })
     }
 
     /// Looks at the donor's next copies of one index. Returns whether it is worth looking further.
@@ -165,13 +166,13 @@ impl Placer {
             return true;
         }
         for id in held.take_while(|id| id.index == index.index.id).take(STRIDE) {
-            self.spend(60);
+            self.spend(60 + targets.len() / 4);
             scan.next = ShardId { number: id.number + 1, ..id };
             let Some(shard) = routing.shard(id) else { continue };
             let Some(position) = self.balanced_copy(shard, scan.donor) else { continue };
-            let seeker = self.seeker(shard, position);
+            let (seeker, mut refused) = (self.seeker(shard, position), 0);
             let mut better = targets.iter().take_while(|(level, _)| scan.best.is_none_or(|best| *level < best.0));
-            if let Some(&(level, seat)) = better.find(|(_, seat)| self.objection(&seeker, *seat).is_none()) {
+            if let Some(&(level, seat)) = better.find(|(_, seat)| self.screen(&seeker, *seat, &mut refused).is_none()) {
                 scan.best = Some((level, id, seat));
                 if level <= scan.floor {
                     return false;

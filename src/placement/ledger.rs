@@ -30,6 +30,8 @@ pub(super) struct Node {
     pub passes_filters: bool,
     /// For each awareness attribute, the number of its value.
     pub zones: Vec<Option<usize>>,
+    /// A bit that it shares only with servers in the very same zones. Zero if the bits have run out.
+    pub class: u64,
     pub primaries: u32,
     pub recoveries: [u32; 3],
     /// The shards that wait at each gate.
@@ -105,6 +107,7 @@ impl Ledger {
             // Taken, as far as the next call of `seat` is concerned.
             self.nodes[seat].member.get_or_insert_with(|| member.clone());
         }
+        let mut classes = BTreeMap::new();
         for node in &mut self.nodes {
             let member = state.servers.get(&node.id).filter(is_host);
             let usable = member.is_some_and(|member| member.reachable && member.profile.ready);
@@ -120,6 +123,8 @@ impl Ledger {
                 values.iter().position(|known| known == value)
             };
             node.zones = self.policy.awareness.iter().zip(&self.zones).map(zone).collect();
+            let unused = 1u64.checked_shl(classes.len() as u32).unwrap_or(0);
+            node.class = *classes.entry(node.zones.clone()).or_insert(unused);
         }
         self.usable = (0..self.nodes.len()).filter(|&seat| self.nodes[seat].usable).collect();
         news

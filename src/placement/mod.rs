@@ -13,6 +13,7 @@ mod lifecycle;
 pub mod limits;
 mod policy;
 mod repair;
+mod respread;
 mod rules;
 mod tasks;
 

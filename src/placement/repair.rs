@@ -1,8 +1,8 @@
 //! Gets out of dead ends: a copy has nowhere to go, but would have if others moved.
 //!
-//! Filters, the limits per server and one awareness attribute make a flow network, and two attributes make a matching.
-//! In both, a fuller placement exists only if a chain of moves leads to it, in which each copy makes room for the one
-//! before. The search is breadth first, so it finds the shortest.
+//! Filters, the limits per server and one awareness attribute make a flow network. So a fuller placement exists only if
+//! a chain of moves leads to it, in which each copy makes room for the one before. The search is breadth first, and finds
+//! the shortest.
 
 use super::Placer;
 use super::ledger::Seat;
@@ -45,8 +45,6 @@ struct Search {
     leaves: Option<Room>,
     links: Vec<Link>,
     next: usize,
-    /// The servers tried in place of another copy of the same shard, with that copy's.
-    exchanges: BTreeSet<(ShardId, Seat, Seat)>,
 }
 
 /// A copy that would have to find another server.
@@ -59,11 +57,11 @@ struct Link {
 }
 
 #[derive(Clone, Copy)]
-struct Move {
-    shard: ShardId,
-    position: usize,
-    from: Option<Seat>,
-    to: Seat,
+pub(super) struct Move {
+    pub shard: ShardId,
+    pub position: usize,
+    pub from: Option<Seat>,
+    pub to: Seat,
 }
 
 impl Repair {
@@ -98,7 +96,7 @@ impl Placer {
             let tried = pass.tried.entry(search.leaves).or_default();
             if let Some(chain) = self.extend(&draft.state().routing, &mut search, tried) {
                 pass.tried.clear();
-                self.carry_out(draft, &chain);
+                self.carry_out(draft, (0..chain.len()).map(|start| chain[start..].to_vec()));
             } else if search.next < search.links.len() {
                 pass.search = Some(search);
             }
@@ -108,6 +106,12 @@ impl Placer {
             self.visit(draft, id, now);
             let shard = draft.state().routing.shard(id).filter(|_| self.repair.crowded.contains(&(id, position)));
             pass.search = shard.map(|shard| self.begin_search(shard, position));
+            if let Some(moves) = shard.and_then(|shard| self.respread(shard, position)) {
+                let singly = moves.iter().flat_map(|one| moves.iter().map(|other| vec![Move { to: other.to, ..*one }]));
+                if self.carry_out(draft, [moves.clone()].into_iter().chain(singly)) {
+                    pass.search = None;
+                }
+            }
         }
         self.repair.pass = Some(pass);
     }
@@ -116,7 +120,7 @@ impl Placer {
         let Seeker { from, index, .. } = self.seeker(shard, position);
         let leaves = from.map(|seat| (seat, Some(shard.id.index).filter(|_| index.policy.per_node != NO_LIMIT)));
         let links = vec![Link { shard: shard.id, from, behind: None }];
-        Search { position, leaves, links, next: 0, exchanges: BTreeSet::new() }
+        Search { position, leaves, links, next: 0 }
     }
 
     /// Tries every server for the next link. Returns the whole chain if one has room.
@@ -136,9 +140,10 @@ impl Placer {
         let own = self.resolve(routing, search, link, 0)?;
         let (shard, shifts) = (routing.shard(link.shard)?, shifts(&chain));
         let seeker = self.seeker_after(shard, own.position, &chain, &shifts);
+        let mut refused = 0;
         for &to in &self.ledger.usable {
             let behind = Some((current, to));
-            match self.objection(&seeker, to) {
+            match self.screen(&seeker, to, &mut refused) {
                 None => {
                     let whole = [&chain[..], &[Move { to, ..own }]].concat();
                     if self.is_allowed(routing, &whole) {
@@ -156,15 +161,6 @@ impl Placer {
                             from: Some(to),
                             behind,
                         }));
-                    }
-                }
-                Some(Rule::Awareness) if self.ledger.zones.len() > 1 => {
-                    for &from in &seeker.others {
-                        let mut instead = seeker.clone();
-                        instead.others.retain(|other| *other != from);
-                        if self.objection(&instead, to).is_none() && search.exchanges.insert((link.shard, to, from)) {
-                            search.links.push(Link { shard: link.shard, from: Some(from), behind });
-                        }
                     }
                 }
                 Some(_) => {}
@@ -227,22 +223,27 @@ impl Placer {
         needed.into_iter().all(|(gate, count)| count <= self.ledger.room(gate))
     }
 
-    /// Begins as much of the chain's end as the throttles allow, in one transaction. A later pass finds the rest again.
-    fn carry_out(&mut self, draft: &mut Draft, chain: &[Move]) {
+    /// Begins the first set of moves that the throttles allow, in one transaction. A later pass finds the rest again.
+    fn carry_out(&mut self, draft: &mut Draft, options: impl Iterator<Item = Vec<Move>>) -> bool {
         let routing = &draft.state().routing;
-        let mut ends = (0..chain.len()).map(|start| &chain[start..]);
-        let Some(end) = ends.find(|end| self.fits_gates(routing, end) && self.is_allowed(routing, end)) else {
+        let allowed = Vec::from_iter(options.filter(|moves| self.is_allowed(routing, moves)));
+        // Moves that keep the rules only together may be more than a throttle ever lets through.
+        let fits_singly =
+            |moves: &&Vec<Move>| self.is_quiet() && moves.iter().all(|one| self.fits_gates(routing, &[*one]));
+        let fitting = allowed.iter().find(|moves| self.fits_gates(routing, moves));
+        let Some(moves) = fitting.or_else(|| allowed.iter().rfind(fits_singly)) else {
             // While it stays outdated, no move for balance takes the room.
             self.repair.outdated |= !self.is_quiet();
-            return;
+            return false;
         };
-        for one in end.iter().rev() {
+        for one in moves.iter().rev() {
             if let Some(mut shard) = draft.state().routing.shard(one.shard).cloned() {
                 self.send(draft, &mut shard, one.position, one.to, None);
                 self.due.insert(one.shard);
             }
         }
         draft.end_transaction();
+        true
     }
 }
 

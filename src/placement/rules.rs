@@ -132,6 +132,16 @@ impl Placer {
         self.rules().find(|rule| self.breaks(*rule, seeker, seat))
     }
 
+    /// The same, for one of many servers. `refused` remembers the zones that awareness has ruled out.
+    #[inline]
+    pub(super) fn screen(&self, seeker: &Seeker<'_>, seat: Seat, refused: &mut u64) -> Option<Rule> {
+        let class = self.ledger.nodes[seat].class;
+        if *refused & class != 0 {
+            return Some(Rule::Awareness);
+        }
+        self.objection(seeker, seat).inspect(|rule| *refused |= if *rule == Rule::Awareness { class } else { 0 })
+    }
+
     pub(super) fn may_stay(&self, seeker: &Seeker<'_>, seat: Seat) -> bool {
         !self.rules_for_staying().any(|rule| self.breaks(rule, seeker, seat))
     }

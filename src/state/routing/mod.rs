@@ -11,11 +11,12 @@ pub use shard::{AllocationId, Holder, Recovery, Shard, ShardCopy, ShardEdit, Sha
 pub use task::{Task, TaskOwner};
 
 use super::LeaseId;
-use super::encoding::{Text, Value, union};
+use super::encoding::{Encode, Text, Value, union};
 use super::table::{Row, Table, Weight};
 use imbl::{OrdMap, OrdSet};
 use std::ops::Bound::{self, Unbounded};
 use std::sync::Arc;
+use xxhash_rust::xxh3::xxh3_64;
 
 union! {
     /// A change to indices, shards or tasks.
@@ -64,7 +65,14 @@ impl RoutingChange {
 }
 
 impl Row<IndexId> for Arc<Index> {}
-impl Row<ShardId> for Arc<Shard> {}
+impl Row<ShardId> for Arc<Shard> {
+    /// A shard holds its own key, and usually fits in this much.
+    fn weight(&self, _: &ShardId) -> Weight {
+        let mut bytes = Vec::with_capacity(512);
+        self.put(&mut bytes);
+        Weight { digest: xxh3_64(&bytes), bytes: bytes.len() as u64 }
+    }
+}
 
 /// The indices, where their shards' copies are, and the tasks. Reading it takes no lock and asks no server.
 #[derive(Clone, Debug, Default)]

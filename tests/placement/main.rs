@@ -1,0 +1,4 @@
+//! Shards and tasks: the planner alone, and then whole clusters.
+
+mod model;
+mod planner;
