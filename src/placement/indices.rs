@@ -27,7 +27,7 @@ impl Placer {
         }
         limits::check("indices", state.routing.indices().len() + 1, limits::INDICES)?;
         let settings = edited(BTreeMap::new(), settings, false)?;
-        let (id, uuid) = (IndexId(draft.revision().0), Uuid { high: self.draw(draft), low: self.draw(draft) });
+        let (id, uuid) = (IndexId(draft.revision().0), Uuid { high: self.draw(draft), low: state.identity.uuid.low });
         let mut index = Index { id, name, uuid, created, shards: 0, settings, data_version: data_version(state)? };
         index.shards = index.setting(&INDEX_NUMBER_OF_SHARDS);
         let copies = index.replicas() as usize + 1;

@@ -4,14 +4,13 @@ use super::Placer;
 use super::ledger::{Gate, Gates, IndexLedger, Seat};
 use crate::state::routing::{Index, IndexId, Shard, ShardCopy};
 use crate::state::settings::{AllocationEnable, RebalanceEnable, Settings};
-use crate::state::{Profile, Text};
+use crate::state::{Member, Text};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// A copy, and a server that it might go to or stay on.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Candidate<'a> {
     /// The copy's index.
     pub index: &'a Index,
@@ -20,9 +19,9 @@ pub struct Candidate<'a> {
     /// Whether it is the primary.
     pub primary: bool,
     /// The server in question.
-    pub server: &'a Profile,
+    pub server: &'a Arc<Member>,
     /// The servers that have the shard's other copies, or are about to.
-    pub others: Vec<&'a Profile>,
+    pub others: Vec<&'a Arc<Member>>,
 }
 
 type Decide = dyn Fn(&Candidate<'_>) -> Result<(), String> + Send + Sync;
@@ -182,9 +181,9 @@ impl Placer {
 
     pub(super) fn ask_application(&self, rule: usize, seeker: &Seeker<'_>, seat: Seat) -> Result<(), String> {
         self.spend(30);
-        let profile = |seat: Seat| self.ledger.nodes[seat].member.as_ref().map(|member| &member.profile);
-        let Some(server) = profile(seat) else { return Ok(()) };
-        let others = seeker.others.iter().filter_map(|&other| profile(other)).collect();
+        let member = |seat: Seat| self.ledger.nodes[seat].member.as_ref();
+        let Some(server) = member(seat) else { return Ok(()) };
+        let others = seeker.others.iter().filter_map(|&other| member(other)).collect();
         let (index, shard) = (&*seeker.index.index, seeker.shard.id.number);
         self.rules.custom[rule].1(&Candidate { index, shard, primary: seeker.position == 0, server, others })
     }

@@ -1,4 +1,5 @@
 //! Shards and tasks: the planner alone, and then whole clusters.
 
+mod cluster;
 mod model;
 mod planner;

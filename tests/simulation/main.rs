@@ -8,6 +8,7 @@ mod transcript;
 
 mod checks;
 mod faults;
+mod placement;
 mod search;
 mod seeds;
 mod sim;

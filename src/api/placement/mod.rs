@@ -1,1 +1,97 @@
 //! Shards and tasks.
+
+mod copy;
+mod indices;
+mod lookup;
+mod orders;
+mod tasks;
+
+/// Indices, shards and persistent tasks: the master decides who owns what, and the application does as it is told.
+///
+/// An index is a named group of shards. Quorate places each shard's copies on servers and names one of them the
+/// primary; the application holds the data.
+///
+/// ```
+/// # fn main() -> quorate::Result<()> {
+/// # let local = quorate::testing::LocalCluster::start(1)?;
+/// # let server = local.server(0);
+/// use quorate::routing::{IndexSettings, Order};
+///
+/// server.cluster().create_index("users", IndexSettings::new().shards(1).replicas(0)).wait()?;
+/// for order in server.shards() {
+///     match order? {
+///         Order::Start(start) => start.started(), // once it has the data that `start.source()` names
+///         Order::Promote(primary) => {
+///             assert!(primary.is_held() && primary.term() == 1);
+///             break;
+///         }
+///         Order::Demote(_) | Order::Stop(_) | Order::Delete(_) => {}
+///     }
+/// }
+/// let location = server.cluster().state().locate("users", "ada").expect("the index exists");
+/// assert_eq!(location.primary.map(|member| member.id()), Some(server.id()));
+/// # Ok(()) }
+/// ```
+pub mod routing {
+    pub use super::copy::{CopyId, LocalCopy, Primary, Replica, Source, Start};
+    pub use super::indices::{Candidate, IndexSettings};
+    pub use super::lookup::Location;
+    pub use super::orders::Order;
+    pub use crate::placement::{
+        Answer, CopySelector, Decision, Explanation, Outlook, Reroute, RerouteAction, RerouteCommand, Rerouted,
+        ServerDecision, matches_pattern,
+    };
+    pub use crate::state::routing::{
+        AllocationId, Colour, Holder, Index, IndexId, Recovery, Routing, Shard, ShardCopy, ShardHealth, ShardId, Task,
+        TaskOwner, Vacancy, VacancyCause,
+    };
+    pub use crate::state::{Text, Uuid};
+}
+
+use super::cluster::Cluster;
+use super::handle::Handle;
+use super::lease::Tenure;
+use super::pending::{Pending, Signal};
+use crate::protocol::Command;
+use crate::runtime::Recipient;
+use crate::state::Revision;
+use crate::wire::{Operation, PlacementRequest};
+use routing::*;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+impl Cluster {
+    fn place(&self, request: PlacementRequest) -> Pending<Revision> {
+        self.write(Operation::Placement(Box::new(request)), |committed| committed.revision)
+    }
+}
+
+/// Sends an owner's answer, for as long as that takes. It means nothing under a later lease, so it can't do harm.
+fn answer(handle: &Handle, request: PlacementRequest, recipient: Option<Arc<dyn Recipient>>) {
+    let (ticket, operation) = (handle.ticket(), Operation::Placement(Box::new(request)));
+    let command = Command::Call { ticket, operation, timeout: Duration::MAX };
+    handle.address.command(command, recipient.map(|recipient| (ticket, recipient)));
+}
+
+/// The right to act as an owner. It ends when the lease lapses, or the master asks for it back.
+#[derive(Clone)]
+struct Mandate {
+    tenure: Arc<Tenure>,
+    recalled: Arc<Signal>,
+}
+
+impl Mandate {
+    fn remaining(&self) -> Duration {
+        if self.recalled.is_raised() { Duration::ZERO } else { self.tenure.remaining() }
+    }
+
+    fn lost(&self) -> Pending<()> {
+        let mut either = [self.tenure.lost.pending(), self.recalled.pending()];
+        Pending::from_steps(std::future::poll_fn(move |context| {
+            let mut polled = either.iter_mut().map(|one| Pin::new(one).poll(context));
+            polled.find(Poll::is_ready).unwrap_or(Poll::Pending)
+        }))
+    }
+}

@@ -19,7 +19,7 @@ record! {
         pub id: IndexId,
         /// Its name.
         pub name: Text,
-        /// Random, so it differs between clusters too.
+        /// Unique across clusters too. Its high half is random, and its low half is that of the cluster that made it.
         pub uuid: Uuid,
         /// When it was created, by its creator's clock, in milliseconds since 1970.
         pub created: u64,

@@ -21,6 +21,8 @@ settings! {
     INDEX_PROMOTE_ON_DISCONNECT: bool = "index.promote_on_disconnect", default("false"), dynamic();
     /// Refuses to delete the index or to change its other settings.
     INDEX_BLOCKS_READ_ONLY: bool = "index.blocks.read_only", default("false"), dynamic();
+    /// How soon the application should make writes visible. Quorate only keeps it.
+    INDEX_REFRESH_INTERVAL: Duration = "index.refresh_interval", default("1s"), dynamic();
     /// Which of its copies may be placed. If unset, `cluster.routing.allocation.enable`.
     INDEX_ROUTING_ALLOCATION_ENABLE: Option<AllocationEnable> = "index.routing.allocation.enable", dynamic();
     /// Which of its copies may move to even out the load. If unset, `cluster.routing.rebalance.enable`.

@@ -227,7 +227,10 @@ fn where_room_is_short_primaries_get_it_first() {
 #[test]
 fn an_application_can_add_a_rule() {
     let mut rules = Rules::default();
-    rules.add("ssd", |copy| if copy.server.attributes.contains_key("ssd") { Ok(()) } else { Err("too slow".into()) });
+    rules.add(
+        "ssd",
+        |copy| if copy.server.profile.attributes.contains_key("ssd") { Ok(()) } else { Err("too slow".into()) },
+    );
     let mut model = Model::new(rules);
     model.join(1, &[]);
     model.create("a", 2, 0, &[]);
