@@ -3,6 +3,7 @@
 use super::super::config::Config;
 use super::super::error::Result;
 use super::super::member::Member;
+use super::front::ServeFront;
 use super::{Server, guarded, start};
 use crate::placement::Rules;
 use crate::protocol::{JoinCheck, Validator};
@@ -22,6 +23,7 @@ pub struct ServerBuilder {
     pub(crate) ready: bool,
     pub(crate) data_versions: Option<Versions>,
     pub(crate) protocol: Versions,
+    pub(crate) front: Option<ServeFront>,
 }
 
 /// A join, for a validator to judge.
@@ -39,7 +41,7 @@ pub struct JoinRequest {
 impl ServerBuilder {
     pub(super) fn new(config: Config) -> Self {
         let (providers, validators, rules) = Default::default();
-        Self { config, providers, validators, rules, ready: true, data_versions: None, protocol: PROTOCOL }
+        Self { config, providers, validators, rules, ready: true, data_versions: None, protocol: PROTOCOL, front: None }
     }
 
     /// Adds a source of seed addresses.

@@ -1,15 +1,18 @@
 //! A server in this process.
 
 mod builder;
+mod front;
 mod start;
 
 pub use builder::{JoinRequest, ServerBuilder};
+#[cfg(feature = "http")]
+pub(crate) use front::Front;
 
 use super::cluster::{Cluster, committed};
 use super::config::Config;
 use super::error::{Error, Result};
 use super::keys::Committed;
-use super::pending::{Pending, lock, outcome};
+use super::pending::{Pending, Signal, lock, outcome};
 use super::state::State;
 use super::subscription::Subscription;
 use super::transaction::Transaction;
@@ -22,8 +25,8 @@ use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-/// How long dropping a server waits for a disk that does not answer.
-const DISK_PATIENCE: Duration = Duration::from_secs(5);
+/// How long dropping a server waits for a disk or an HTTP thread that does not answer.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A node that listens, holds the whole state, and may vote and lead. It runs on threads of its own.
 ///
@@ -31,7 +34,9 @@ const DISK_PATIENCE: Duration = Duration::from_secs(5);
 pub struct Server {
     cluster: Cluster,
     me: Peer,
-    /// Disconnects when the data directory is free.
+    /// The HTTP API's address, and what tells it to wind down and then stop the node.
+    http: Option<(SocketAddr, Arc<Signal>)>,
+    /// Disconnects when the data directory and the HTTP port are free.
     released: Mutex<Receiver<()>>,
 }
 
@@ -67,6 +72,11 @@ impl Server {
         self.me.address
     }
 
+    /// Where its HTTP API listens, if it has one.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http.as_ref().map(|(address, _)| *address)
+    }
+
     /// Whether it takes itself for the master. That can be a moment out of date, so guard work with a lock instead.
     pub fn is_master(&self) -> bool {
         self.cluster.state().master_id() == Some(self.id())
@@ -84,7 +94,9 @@ impl Server {
 
     /// Hands over if it is the master, sends its callers elsewhere, and leaves. It keeps its place among the voters.
     pub fn stop(&self) -> Pending<()> {
-        self.cluster.close()
+        let Some((_, closing)) = &self.http else { return self.cluster.close() };
+        closing.raise(Ok(()));
+        self.stopped()
     }
 
     /// Every state that this server applies from now on, in order.
@@ -136,8 +148,11 @@ pub(crate) fn guarded<T>(run: impl FnOnce() -> Result<T, String>) -> Result<T, S
 
 impl Drop for Server {
     fn drop(&mut self) {
+        if self.http.is_some() && !self.cluster.handle.address.event_loop().is_this_thread() {
+            self.stop().wait_timeout(PATIENCE);
+        }
         self.cluster.handle.stop_and_wait();
-        lock(&self.released).recv_timeout(DISK_PATIENCE).ok();
+        lock(&self.released).recv_timeout(PATIENCE).ok();
     }
 }
 

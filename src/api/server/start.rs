@@ -6,6 +6,7 @@ use super::super::config::Resolved;
 use super::super::error::{Error, Result};
 use super::super::handle::{Handle, Shared};
 use super::super::host::{self, Machine};
+use super::front::Door;
 use super::{Server, ServerBuilder};
 use crate::protocol::{self, Bootstrap, Node, NodeOptions, Route, Session, SessionOptions};
 use crate::runtime::{self, Guest, Hosting, Limits, Security, clock};
@@ -22,13 +23,14 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::UNIX_EPOCH;
 
 pub(super) fn spawn(builder: ServerBuilder) -> Result<Server> {
-    let ServerBuilder { config, providers, validators, mut rules, ready, data_versions, protocol } = builder;
+    let ServerBuilder { config, providers, validators, mut rules, ready, data_versions, protocol, front } = builder;
     let (resolved, settings) = (config.resolve()?, config.settings());
     let security = Security::load(settings.get(&settings::SECURITY_CERTS).as_deref(), true).map_err(Error::setup)?;
     let seeds = Lookup::new(settings, &resolved.seed_hosts, providers).map_err(Error::setup)?;
     let listener = listen(resolved.bind, resolved.ports.clone(), "transport.port")?;
     let port = listener.local_addr().map_err(Error::setup)?.port();
     let address = SocketAddr::new(resolved.publish, settings.get(&settings::TRANSPORT_PUBLISH_PORT).unwrap_or(port));
+    let door = Door::bind(front, settings, &resolved, port)?;
 
     let machine = Arc::new(Machine::default());
     let mut profile = Profile {
@@ -41,7 +43,7 @@ pub(super) fn spawn(builder: ServerBuilder) -> Result<Server> {
         host: machine.host().clone(),
         protocol,
         address: Some(address),
-        http_address: None,
+        http_address: door.as_ref().map(|door| door.address),
         data_versions,
     };
     check_profile(&profile).map_err(Error::setup)?;
@@ -92,16 +94,19 @@ pub(super) fn spawn(builder: ServerBuilder) -> Result<Server> {
 
     let (shared, (release, released)) = (Arc::new(Shared::default()), mpsc::channel());
     let limits = Limits::new(settings.get(&settings::TRANSPORT_MAX_CONNECTIONS), max_bytes_in_flight);
-    let hosting = Some(Hosting { listener, limits, storage, released: release });
+    let hosting = Some(Hosting { listener, limits, storage, released: release.clone() });
     let server = Box::new(protocol::Server::new(node, session));
     let guest = Guest::new(me.name.clone(), server, Box::new(shared.clone()), seeds, security.clone(), hosting);
     let handle = Handle::new(host_guest(None, guest, &security, &shared)?, shared, machine, Some(me.id), true);
     host::report_load(&handle, Some(data_dir));
-    Ok(Server { cluster: Cluster { handle, timeout: DEFAULT_TIMEOUT }, me, released: Mutex::new(released) })
+    let cluster = Cluster { handle, timeout: DEFAULT_TIMEOUT };
+    let mut server = Server { cluster, me, http: None, released: Mutex::new(released) };
+    server.http = door.map(|door| door.open(&server, config, security, release)).transpose()?;
+    Ok(server)
 }
 
 /// Binds the first free port of a setting.
-pub(crate) fn listen(host: IpAddr, ports: RangeInclusive<u16>, setting: &str) -> Result<TcpListener> {
+pub(super) fn listen(host: IpAddr, ports: RangeInclusive<u16>, setting: &str) -> Result<TcpListener> {
     runtime::bind(host, ports.clone()).map_err(|error| {
         let (first, last) = ports.into_inner();
         let ports = if first == last { format!("port {first}") } else { format!("ports {first} to {last}") };

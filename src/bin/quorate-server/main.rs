@@ -70,7 +70,10 @@ fn serve(config: Config, is_tethered: bool) -> anyhow::Result<()> {
     }
 
     let patience = config.settings().get(&quorate::state::settings::DISCOVERY_INITIAL_STATE_TIMEOUT);
-    let server = Server::builder(config).spawn()?;
+    let builder = Server::builder(config);
+    #[cfg(feature = "http")]
+    let builder = builder.http();
+    let server = builder.spawn()?;
     hosting::start_copies_at_once(&server);
     let (mut joined, stopped, name) = (server.joined(), server.stopped(), server.name().escape_debug().to_string());
     std::thread::spawn(move || {

@@ -50,10 +50,14 @@ macro_rules! node_settings {
         /// The most bytes of callers' requests to hold at once. If unset, it follows from the memory available.
         TRANSPORT_MAX_BYTES_IN_FLIGHT: Option<ByteSize> = "transport.max_bytes_in_flight",
             within("16mb", "1tb") => max_bytes_in_flight;
-        /// Whether to serve the HTTP API. `quorate-server` turns it on unless told otherwise.
-        HTTP_ENABLED: bool = "http.enabled", default("false") => http_enabled;
-        /// The port of the HTTP API: the first of the range that is free, or any free one for 0.
+        /// Whether to serve the HTTP API. An application that embeds a server has one only if it calls
+        /// `ServerBuilder::http`.
+        HTTP_ENABLED: bool = "http.enabled", default("true") => http_enabled;
+        /// The port of the HTTP API: the first of the range that is free, or any free one for 0. If it is unset and the
+        /// default ones are taken, any free one.
         HTTP_PORT: RangeInclusive<u16> = "http.port", default("4847-4851") => http_port;
+        /// More names by which HTTP clients may call a server that has no certificates, such as a proxy's; or `*`.
+        HTTP_ALLOWED_HOSTS: Vec<String> = "http.allowed_hosts" => http_allowed_hosts;
 
         /// Where to look for other servers: `host`, `host:port`, `[ipv6]:port` or `host:first-last`. If unset, a
         /// server on loopback tries the five default ports.
