@@ -76,6 +76,11 @@ impl Cluster {
         self.handle.stop()
     }
 
+    /// Stops as a crash would, to test what others then see: the connections close, and leases are left to run out.
+    pub fn abandon(&self) {
+        self.handle.address.fail("it was abandoned".into());
+    }
+
     pub(crate) fn call<T>(
         &self,
         operation: Operation,

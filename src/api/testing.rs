@@ -135,7 +135,7 @@ impl LocalCluster {
 
     /// Stops a server as a crash would: its connections close, and it tells no one.
     pub fn kill(&mut self, index: usize) {
-        self.nodes[index].server.take().iter().for_each(Server::kill);
+        self.nodes[index].server.take().iter().for_each(|server| server.cluster().abandon());
     }
 
     /// Starts a server again on its port and its data, after stopping it if it runs. It does not wait for a master.
@@ -219,6 +219,6 @@ impl LocalNode {
 impl Drop for LocalCluster {
     fn drop(&mut self) {
         // No one is left to hand over to.
-        self.running().for_each(|(_, server)| server.kill());
+        self.running().for_each(|(_, server)| server.cluster().abandon());
     }
 }

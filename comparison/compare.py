@@ -1,0 +1,65 @@
+#!/usr/bin/env python3
+"""Runs Quorate and its peers in turn, on the same workloads, and prints a table of medians with their spread."""
+
+import argparse
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import report
+from scenarios import SCENARIOS, Effort, Samples, boot
+from systems import HERE, PEERS, SYSTEMS
+
+
+def prepare(names: list[str]) -> None:
+    peers = [name for name in names if not name.startswith("quorate")]
+    subprocess.run(["env", f"PEERS={PEERS}", str(HERE / "install.sh"), *peers], check=True, stdout=sys.stderr)
+    for folder in (HERE.parent, HERE):
+        subprocess.run(["cargo", "build", "--release"], check=True, cwd=folder)
+
+
+def measure(name: str, scenarios: list[str], effort: Effort) -> Samples:
+    root = Path(tempfile.mkdtemp(prefix="quorate-comparison-"))
+    system, samples = SYSTEMS[name](root), {}
+    try:
+        boot(system)
+        for scenario in scenarios:
+            print(f"{name}: {scenario}", file=sys.stderr, flush=True)
+            samples.update(SCENARIOS[scenario](system, effort))
+    except BaseException:
+        print(f"the logs and data are kept in {root}", file=sys.stderr)
+        raise
+    finally:
+        for node in list(system.processes):
+            system.kill(node)
+    shutil.rmtree(root)
+    return samples
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=["quorate", "etcd", "zookeeper"])
+    parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=3, help="the length of one throughput run")
+    parser.add_argument("--chart", type=Path, help="where to write the chart, as SVG")
+    parser.add_argument("--no-build", action="store_true", help="install and build nothing")
+    arguments = parser.parse_args()
+
+    if not arguments.no_build:
+        prepare(arguments.systems)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    effort = Effort(arguments.runs, arguments.seconds)
+    results = {name: measure(name, arguments.scenarios, effort) for name in arguments.systems}
+    print(report.table(results))
+    if arguments.chart:
+        arguments.chart.write_text(report.chart(results))
+
+
+if __name__ == "__main__":
+    main()

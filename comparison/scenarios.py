@@ -1,0 +1,211 @@
+"""What is measured. Each scenario takes a running cluster, and gives samples under the names of the table's lines."""
+
+import itertools
+import json
+import os
+import random
+import re
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from time import monotonic as now
+
+from systems import HERE, NODES, NOT_NOW, QUORATE_BIN, Quorate, System
+
+LOAD = Path(os.environ.get("CARGO_TARGET_DIR", HERE / "target")) / "release/quorate-comparison"
+PROBE_INTERVAL = 0.01
+
+Samples = dict[str, list[float]]
+
+
+@dataclass
+class Effort:
+    runs: int
+    seconds: float
+
+
+def wait(condition: Callable[[], object], interval: float = 0.1) -> None:
+    deadline = now() + 120
+    while now() < deadline:
+        with suppress(*NOT_NOW):
+            if condition():
+                return
+        time.sleep(interval)
+    raise TimeoutError("the cluster did not get there")
+
+
+@contextmanager
+def probing(system: System, nodes: Iterable[int]) -> Iterator[list[tuple[float, float]]]:
+    """Starts a write every 10 ms without waiting for earlier ones, so that no client's time-out is measured.
+
+    Gives when each committed write was sent and acknowledged.
+    """
+    commits: list[tuple[float, float]] = []
+    done = threading.Event()
+
+    def attempt(node: int) -> None:
+        sent = now()
+        with suppress(*NOT_NOW):
+            if system.write(node):
+                commits.append((sent, now()))
+
+    def launch() -> None:
+        for node in itertools.cycle(nodes):
+            threading.Thread(target=attempt, args=(node,), daemon=True).start()
+            if done.wait(PROBE_INTERVAL):
+                return
+
+    threading.Thread(target=launch, daemon=True).start()
+    try:
+        yield commits
+    finally:
+        done.set()
+
+
+def boot(system: System) -> float:
+    """Starts the nodes on empty directories, and gives the seconds until the first committed write."""
+    start = now()
+    for node in NODES:
+        system.start(node)
+    with probing(system, NODES) as commits:
+        wait(lambda: commits, 0.02)
+    wait(system.settled)
+    return min(acknowledged for _, acknowledged in commits) - start
+
+
+def cold(system: System, effort: Effort) -> Samples:
+    times = []
+    for _ in range(effort.runs):
+        for node in NODES:
+            system.kill(node)
+            shutil.rmtree(system.root / f"n{node}")
+        times.append(boot(system) * 1e3)
+    return {"cold": times}
+
+
+def outage(system: System, how: signal.Signals) -> float:
+    """The longest time without a committed write, from the signal until a new leader has committed one."""
+    time.sleep(1.5 + random.random())
+    leader = system.leader()
+    assert leader is not None
+    survivors = [node for node in NODES if node != leader]
+    start = now()
+    system.processes[leader].send_signal(how)
+    with probing(system, survivors) as commits:
+        wait(lambda: commits and system.leader(survivors) is not None, 0.05)
+        elected = now()
+        wait(lambda: any(sent > elected for sent, _ in commits), 0.05)
+    system.kill(leader)
+    system.start(leader)
+    wait(system.settled)
+    times = [start, *sorted(acknowledged for _, acknowledged in commits)]
+    return max(after - before for before, after in itertools.pairwise(times)) * 1e3
+
+
+def failover(how: signal.Signals, system: System, effort: Effort) -> Samples:
+    return {how.name: [outage(system, how) for _ in range(effort.runs)]}
+
+
+def addresses(system: System) -> str:
+    leader = system.leader()
+    return ",".join(system.address(node, system.load_port) for node in sorted(NODES, key=lambda node: node != leader))
+
+
+def load(system: System, workload: str, count: int, rounds: int = 1, seconds: float = 5) -> Samples:
+    command = [str(part) for part in (LOAD, system.driver, addresses(system), workload, count, rounds, seconds)]
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=200).stdout
+    rows = [json.loads(line) for line in output.splitlines()]
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def write(system: System, effort: Effort) -> Samples:
+    load(system, "write", 32, seconds=system.warmup)
+    one, some, many = (load(system, "write", count, effort.runs, effort.seconds) for count in (1, 64, 512))
+    return {"p50": one["p50_ms"], "p99": one["p99_ms"], "write64": some["per_s"], "write512": many["per_s"]}
+
+
+def bench(system: System, effort: Effort) -> Samples:
+    """The same writes from `quorate bench`."""
+    if not isinstance(system, Quorate) or system.load_port == 0:
+        return {}
+
+    def run(in_flight: int, field: str) -> list[float]:
+        options = [f"--servers={addresses(system)}", f"--in-flight={in_flight}", f"--seconds={effort.seconds}"]
+        command = [str(QUORATE_BIN / "quorate"), "--json", "bench", "write", *options]
+        return [json.loads(subprocess.check_output(command, timeout=200))[field] for _ in range(effort.runs)]
+
+    return {"bench p50": run(1, "p50_ms"), "bench write512": run(512, "per_s")}
+
+
+def read(system: System, effort: Effort) -> Samples:
+    return {"read64": load(system, "read", 64, effort.runs + 1, effort.seconds)["per_s"][1:]}
+
+
+def locks(system: System, effort: Effort) -> Samples:
+    if system.driver == "zookeeper":  # It has recipes for locks, but none of its own.
+        return {}
+    return {"locks": load(system, "locks", 8, effort.runs, effort.seconds)["per_s"]}
+
+
+def fanout(system: System, effort: Effort) -> Samples:
+    return {"fanout": load(system, "fanout", 1000, 60)["ms"][30:]}
+
+
+def join(system: System, effort: Effort) -> Samples:
+    one, many = load(system, "join", 1, 100), load(system, "join", 1000, effort.runs + 2)
+    return {"join1": one["ms"][50:], "join1000": many["ms"][2:]}
+
+
+def expire(system: System, effort: Effort) -> Samples:
+    return {"expire": load(system, "expire", 1, effort.runs)["ms"]}
+
+
+def resident(system: System) -> list[float]:
+    statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in system.processes.values())
+    return [int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) / 1024 for status in statuses]
+
+
+def idle(system: System, effort: Effort) -> Samples:
+    def cpu() -> list[float]:
+        # This is the clock that clock_getcpuclockid(3) gives on Linux.
+        return [time.clock_gettime(~process.pid << 3 | 2) for process in system.processes.values()]
+
+    seconds = 3 * effort.seconds
+    time.sleep(seconds)
+    before = cpu()
+    time.sleep(seconds)
+    percents = [(end - start) / seconds * 100 for start, end in zip(before, cpu(), strict=True)]
+    return {"idle cpu": percents, "idle memory": resident(system)}
+
+
+def fill(system: System, effort: Effort) -> Samples:
+    load(system, "fill", 100_000)
+    time.sleep(5)
+    return {"full memory": resident(system)}
+
+
+Scenario = Callable[[System, Effort], Samples]
+
+# In the order in which they run. `cold` leaves an empty cluster, which `idle` and `fill` need.
+SCENARIOS: dict[str, Scenario] = {
+    "cold": cold,
+    "idle": idle,
+    "fill": fill,
+    "write": write,
+    "bench": bench,
+    "read": read,
+    "locks": locks,
+    "fanout": fanout,
+    "expire": expire,
+    "kill": partial(failover, signal.SIGKILL),
+    "stop": partial(failover, signal.SIGSTOP),
+    "term": partial(failover, signal.SIGTERM),
+    "join": join,
+}
