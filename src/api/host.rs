@@ -42,7 +42,7 @@ impl Machine {
         })
     }
 
-    fn load(&self) -> Gauges {
+    fn load(&self, is_server: bool) -> Gauges {
         let mut load = lock(&self.load);
         if let Some((.., gauges)) = load.as_ref().filter(|(_, taken, _)| taken.elapsed() < SAMPLE_EVERY / 2) {
             return gauges.clone();
@@ -57,9 +57,28 @@ impl Machine {
             gauges.insert("cpu_percent".into(), process.cpu_usage().into());
             gauges.insert("memory_bytes".into(), process.memory() as f64);
         }
+        if is_server {
+            system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+            gauges.extend(server_figures(&system, pid).filter_map(|(name, value)| Some((name.into(), value?))));
+        }
         *load = Some((system, Instant::now(), gauges.clone()));
         gauges
     }
+}
+
+/// Clients leave these out, since there may be thousands of them.
+fn server_figures(system: &System, pid: Pid) -> impl Iterator<Item = (&'static str, Option<f64>)> {
+    let (load, process) = (System::load_average().ok(), system.process(pid));
+    [
+        ("host_load_5m", load.as_ref().map(|load| load.five)),
+        ("host_load_15m", load.as_ref().map(|load| load.fifteen)),
+        ("host_memory_bytes", Some(system.total_memory() as f64)),
+        ("host_memory_used_bytes", Some(system.used_memory() as f64)),
+        ("process_open_files", process.and_then(|it| Some(it.open_files()? as f64))),
+        ("process_open_files_limit", process.and_then(|it| Some(it.open_files_limit()? as f64))),
+        ("process_uptime_seconds", process.map(|it| it.run_time() as f64)),
+    ]
+    .into_iter()
 }
 
 /// Has a member report its load for as long as it runs. A server also reports on the disk of its data directory.
@@ -69,7 +88,7 @@ pub(crate) fn report_load(handle: &Arc<Handle>, data_dir: Option<PathBuf>) {
         let Some(handle) = member.upgrade().filter(|handle| !handle.shared.stopped.is_raised()) else { return false };
         if last.is_none_or(|last| last.elapsed() >= SAMPLE_EVERY) {
             last = Some(Instant::now());
-            let mut gauges = handle.machine.load();
+            let mut gauges = handle.machine.load(handle.is_server);
             if let Some(disk) = data_dir.as_ref().and_then(|path| rustix::fs::statvfs(path).ok()) {
                 gauges.insert("disk_total_bytes".into(), disk.f_blocks as f64 * disk.f_frsize as f64);
                 gauges.insert("disk_free_bytes".into(), disk.f_bavail as f64 * disk.f_frsize as f64);

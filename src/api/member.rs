@@ -145,8 +145,10 @@ impl Cluster {
         self.handle.ask(ticket, command, |reply| outcome(reply).map(drop))
     }
 
-    /// Every member's last report: `cpu_percent`, `memory_bytes` and `load_1m`; for a server also `disk_total_bytes` and
-    /// `disk_free_bytes`; and the application's own gauges. The load figures are a few seconds old at most.
+    /// Every member's last report: `cpu_percent`, `memory_bytes` and `load_1m`; and the application's own gauges. A server
+    /// adds `disk_total_bytes`, `disk_free_bytes`, `host_load_5m`, `host_load_15m`, `host_memory_bytes`,
+    /// `host_memory_used_bytes`, `process_open_files`, `process_open_files_limit` and `process_uptime_seconds`. The
+    /// load figures are a few seconds old at most.
     pub fn reports(&self) -> Pending<BTreeMap<NodeId, BTreeMap<String, f64>>> {
         self.call(Operation::Reports, |outcome| {
             let Outcome::Reports(reports) = outcome else { return None };

@@ -37,6 +37,8 @@ pub mod exports {
     pub use super::config::{Config, ConfigError};
     pub use super::error::{Error, ErrorKind, Result};
     pub use super::events::Event;
+    #[cfg(feature = "json")]
+    pub use super::json::{SettingsJson, StateJson};
     pub use super::keys::{Committed, KeyValue, Page};
     pub use super::lease::Lease;
     pub use super::lock::{Guard, Holder, LockOptions};

@@ -4,6 +4,8 @@ mod reports;
 mod state;
 mod transaction;
 
+pub use state::{SettingsJson, StateJson};
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 

@@ -133,8 +133,10 @@ fn nodes(context: &Context, cluster: &Cluster) -> anyhow::Result<()> {
             true => "server",
             false => "client",
         };
-        let is_ours =
-            |name: &str| name.starts_with("disk_") || ["cpu_percent", "memory_bytes", "load_1m"].contains(&name);
+        let is_ours = |name: &str| {
+            ["disk_", "host_", "process_"].iter().any(|prefix| name.starts_with(prefix))
+                || ["cpu_percent", "memory_bytes", "load_1m"].contains(&name)
+        };
         let own_gauges =
             gauges(member).iter().filter(|(name, _)| !is_ours(name)).map(|(name, value)| format!("{name}={value}"));
         [
