@@ -7,7 +7,9 @@ use super::journal::Journal;
 use super::ledger::{Ledger, Step};
 use super::master::LeaseMemory;
 use super::options::{NodeOptions, RoundTrip, Tuning};
-use super::{ConnId, Effect};
+use super::{
+    ConnId, {Effect, Notice},
+};
 use crate::state::{Change, ClusterState, Mismatch, NodeId, Position, Term, Text, Time, Uuid};
 use crate::wire::Message;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -44,6 +46,8 @@ pub struct Context {
     pub effects: Vec<Effect>,
     /// Newly committed states, for the router.
     pub applied: VecDeque<Applied>,
+    /// The results of update functions, which the application gets after those states.
+    pub results: VecDeque<Notice>,
     /// Messages to `ConnId::SELF`.
     pub loopback: VecDeque<Message>,
     complaints: Vec<(Text, Time)>,
@@ -79,6 +83,7 @@ impl Context {
             rng: Xoshiro256PlusPlus::seed_from_u64(options.seed),
             effects: Vec::new(),
             applied: VecDeque::new(),
+            results: VecDeque::new(),
             loopback: VecDeque::new(),
             complaints: Vec::new(),
             options,

@@ -73,6 +73,7 @@ impl Follower {
             }
             Message::Commit(committed) => self.commit(context, committed),
             Message::SnapshotChunk { state, index, body } => self.load(context, state, index, &body)?,
+            Message::Ping => context.send(self.data, Message::Pong),
             Message::Handover { successor } => return Err(Cause::Handover(successor)),
             _ => {}
         }

@@ -317,6 +317,8 @@ impl Node {
                 self.context.leases.observe(&applied, self.context.now);
                 self.context.effects.push(Effect::Notify(Notice::State(applied.state.clone())));
                 self.router.applied(&mut self.context, applied);
+            } else if let Some(result) = self.context.results.pop_front() {
+                self.context.effects.push(Effect::Notify(result));
             } else if let Some(message) = self.context.loopback.pop_front() {
                 self.converse(ConnId::SELF, self.context.me(), message);
             } else {

@@ -109,6 +109,10 @@ impl RoundTrip {
         self.0.unwrap_or_default()
     }
 
+    pub fn at_most(&mut self, bound: Duration) {
+        self.0 = self.0.map(|old| old.min(bound));
+    }
+
     pub fn sample(&mut self, sample: Duration) {
         let sample = sample.min(Self::LONGEST);
         self.0 = Some(self.0.map_or(sample, |old| (old * 7 + sample) / 8));

@@ -10,6 +10,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 const LAST_RETRY: Duration = Duration::from_millis(500);
+/// Until a joiner is added, only this shows that its data connection is lost while heartbeats still pass.
+const ADMISSION_LIMIT: Duration = Duration::from_secs(5);
 
 pub struct Links {
     links: BTreeMap<NodeId, Link>,
@@ -40,6 +42,7 @@ struct Line {
     control: ConnId,
     data: ConnId,
     handshakes: u8,
+    since: Time,
     /// When it was dialled, or last answered a heartbeat.
     active: Time,
     /// A heartbeat whose round trip is being measured.
@@ -133,7 +136,15 @@ impl Links {
     fn dial(&mut self, context: &mut Context, id: NodeId) {
         let Some(link) = self.links.get_mut(&id) else { return };
         let (control, data) = (context.dial(link.peer.address), context.dial(link.peer.address));
-        link.line = Some(Line { control, data, handshakes: 0, active: context.now, timed: None, replica: None });
+        link.line = Some(Line {
+            control,
+            data,
+            handshakes: 0,
+            since: context.now,
+            active: context.now,
+            timed: None,
+            replica: None,
+        });
         link.failure = None;
         self.by_conn.extend([(control, id), (data, id)]);
     }
@@ -195,8 +206,10 @@ impl Links {
                 link.heard = None;
                 self.failed.push(id);
             }
-            let replica = link.line.as_mut().and_then(|line| line.replica.as_mut());
-            let is_stuck = replica.is_some_and(|replica| replica.tick(context));
+            let is_stuck = link.line.as_mut().is_some_and(|line| match &mut line.replica {
+                Some(replica) => replica.tick(context),
+                None => context.now > line.since + ADMISSION_LIMIT,
+            });
             match &link.line {
                 _ if !belongs(context, id) && !is_applying(id) && context.ledger.base().servers.get(&id).is_none() => {
                     self.hang_up(context, id);
@@ -256,9 +269,17 @@ impl Links {
         self.drive(context, conn, |replica, now| replica.chunk_arrived(index, now));
     }
 
+    /// Says whether it is a follower's present data connection.
+    pub fn data_arrived(&mut self, context: &Context, conn: ConnId) -> bool {
+        let replica =
+            self.line_of(conn).filter(|(_, line)| line.data == conn).and_then(|(_, line)| line.replica.as_mut());
+        replica.map(|replica| replica.heard(context.now)).is_some()
+    }
+
     fn drive(&mut self, context: &mut Context, conn: ConnId, step: impl FnOnce(&mut Replica, Time)) -> bool {
         let Some((peer, line)) = self.line_of(conn) else { return false };
         let Some(replica) = line.replica.as_mut().filter(|_| line.data == conn) else { return false };
+        replica.heard(context.now);
         step(replica, context.now);
         replica.send(context, peer.id);
         true

@@ -63,6 +63,10 @@ struct InFlight {
     changes_servers: bool,
 }
 
+fn no_longer_master() -> Outcome {
+    Reason::NoMaster.because("this node is no longer the master").into()
+}
+
 impl Master {
     pub fn new(context: &mut Context, victory: Victory) -> Self {
         say!(info, context, "elected master in term {}", context.term());
@@ -106,7 +110,12 @@ impl Master {
 
     pub fn handle(&mut self, context: &mut Context, conn: ConnId, from: NodeId, message: Message) {
         match message {
+            // One that comes on a connection of an earlier term was refused by that term's `Handover`.
+            Message::Forward { request, .. } if conn != ConnId::SELF && !self.links.data_arrived(context, conn) => {
+                Reply::Router(conn, request.id).send(context, no_longer_master());
+            }
             Message::Forward { access, request } => self.request(context, conn, access, request),
+            Message::Pong => drop(self.links.data_arrived(context, conn)),
             Message::Accepted(position) => {
                 let is_expected = conn == ConnId::SELF || self.links.accepted(context, conn, position);
                 if is_expected {
@@ -371,13 +380,12 @@ impl Master {
 
     /// Answers every task, and tells the followers.
     pub fn leave(mut self, context: &mut Context, successor: Option<NodeId>) {
-        let refusal = || Reason::NoMaster.because("this node is no longer the master").into();
         let in_flight = self.in_flight.into_iter().flat_map(|in_flight| in_flight.answers);
         for Answer { reply, changed_state, .. } in in_flight.chain(self.rounds.into_answers()) {
-            reply.send(context, if changed_state { Outcome::Unknown } else { refusal() });
+            reply.send(context, if changed_state { Outcome::Unknown } else { no_longer_master() });
         }
         while let Some(task) = self.queue.pop() {
-            task.reply.send(context, refusal());
+            task.reply.send(context, no_longer_master());
         }
         self.leases.stop(context);
         self.links.hand_over(context, successor);

@@ -1,7 +1,7 @@
 //! The master's task queue.
 
 use super::super::context::Context;
-use super::super::{ConnId, Effect, Failure, Notice, Ticket, UpdateFn};
+use super::super::{ConnId, Failure, Notice, Ticket, UpdateFn};
 use crate::state::{NodeId, Reason, Refusal, Time, Verdict};
 use crate::wire::{Join, Message, Operation, Outcome, PendingTask, Priority, Request};
 use std::collections::VecDeque;
@@ -131,7 +131,7 @@ impl Reply {
                     Outcome::Verdict(Verdict::Refused(refusal)) => Err(Failure::Refused(refusal)),
                     outcome => Ok(outcome),
                 };
-                context.effects.push(Effect::Notify(Notice::Done(ticket, result)));
+                context.results.push_back(Notice::Done(ticket, result));
             }
             // It asks the next master by itself.
             Self::Applicant(_) => {}

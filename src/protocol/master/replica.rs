@@ -14,6 +14,8 @@ const MAX_CHAIN_BYTES: usize = 32 << 20;
 /// A connection is stuck if it moves less than this, after `STUCK_AFTER`.
 const SLOWEST_BYTES_PER_MILLI: usize = 64;
 const STUCK_AFTER: Duration = Duration::from_secs(3);
+/// An idle connection is tried this often. If it were lost silently, the requests forwarded on it would wait for ever.
+const PING_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Replica {
     conn: ConnId,
@@ -26,6 +28,9 @@ pub struct Replica {
     commit_told: Position,
     /// When it last acknowledged anything, had nothing to acknowledge, or was busy with its disk.
     moved: Time,
+    /// When anything last came on the connection, and whether it has been pinged since.
+    heard: Time,
+    is_pinged: bool,
     /// What was committed at the last tick, and whether it had stored what was committed at the tick before.
     goal: Position,
     kept_up: bool,
@@ -53,6 +58,8 @@ impl Replica {
             unacknowledged_bytes: 0,
             commit_told: Position::default(),
             moved: context.now,
+            heard: context.now,
+            is_pinged: false,
             goal: context.ledger.accepted().position(),
             kept_up: false,
         }
@@ -83,6 +90,10 @@ impl Replica {
         }
     }
 
+    pub fn heard(&mut self, now: Time) {
+        (self.heard, self.is_pinged) = (now, false);
+    }
+
     pub fn is_busy(&mut self, now: Time) {
         self.moved = now;
     }
@@ -104,14 +115,19 @@ impl Replica {
     }
 
     /// Says whether the data connection is stuck, though heartbeats may still pass on the other.
-    pub fn tick(&mut self, context: &Context) -> bool {
+    pub fn tick(&mut self, context: &mut Context) -> bool {
         (self.kept_up, self.goal) = (self.stored >= self.goal, context.ledger.base().position());
         let oldest = match (&self.stream, self.unacknowledged.front()) {
             (_, Some((_, bytes))) => *bytes,
             (Stream::Snapshot { .. }, None) => context.options.batch_bytes,
             (Stream::Asked, None) => 0,
+            _ if self.is_pinged => 0,
             _ => {
                 self.moved = context.now;
+                if context.now > self.heard + PING_AFTER {
+                    self.is_pinged = true;
+                    context.send(self.conn, Message::Ping);
+                }
                 0
             }
         };

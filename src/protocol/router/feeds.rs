@@ -302,6 +302,10 @@ impl Feed {
     ) -> Option<usize> {
         let (mut read, mut reached) = (0, state.stamp);
         for diff in context.ledger.committed_after(after)? {
+            // A large diff goes by itself, or together they could pass the limit on a list's length.
+            if read > 0 && read + diff.size() > context.options.batch_bytes {
+                break;
+            }
             let (mut revision, mut begun) = (Revision(0), Revision(0));
             for change in diff.changes().ok()? {
                 match change {
@@ -316,9 +320,6 @@ impl Feed {
                 }
             }
             (read, reached) = (read + diff.size(), diff.result);
-            if read >= context.options.batch_bytes {
-                break;
-            }
         }
         (update.cost, update.reached) = (update.changes.iter().map(cost).sum(), Some(reached));
         self.phase = Phase::Behind(Some(reached.revision));

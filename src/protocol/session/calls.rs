@@ -31,8 +31,8 @@ pub struct Finished {
     pub purpose: Purpose,
     pub operation: Operation,
     pub result: Result<Outcome, Failure>,
-    /// When the attempt that was answered was sent.
-    pub sent: Time,
+    /// Where and when the attempt that was answered was sent.
+    pub attempt: Option<(ConnId, Time)>,
     pub deadline: Time,
 }
 
@@ -119,7 +119,7 @@ impl Calls {
                 return self.started;
             }
         };
-        self.finished.push_back(Finished { purpose, operation, result: Err(failure), sent: now, deadline });
+        self.finished.push_back(Finished { purpose, operation, result: Err(failure), attempt: None, deadline });
         self.started
     }
 
@@ -169,7 +169,7 @@ impl Calls {
 
     pub fn answered(&mut self, now: Time, conn: ConnId, id: u64, outcome: Outcome) {
         let Some(call) = self.open.get_mut(&id) else { return };
-        let Some((_, sent)) = call.sent.take_if(|(awaited, _)| *awaited == conn) else { return };
+        let Some(attempt) = call.sent.take_if(|(awaited, _)| *awaited == conn) else { return };
         (self.in_flight, self.in_flight_bytes) = (self.in_flight - 1, self.in_flight_bytes - call.bytes);
         let result = match outcome {
             Outcome::Unknown => return self.doubt(id, "the server lost its master after passing the request on"),
@@ -197,7 +197,7 @@ impl Calls {
             }
             outcome => Ok(outcome),
         };
-        self.finish(id, sent, result);
+        self.finish(id, Some(attempt), result);
     }
 
     /// An attempt will get no answer. It is made again only if a second could do no harm.
@@ -210,7 +210,7 @@ impl Calls {
         if call.can_repeat() {
             return self.requeue(id);
         }
-        self.finish(id, Time::default(), Err(Failure::Unknown(why.into())));
+        self.finish(id, None, Err(Failure::Unknown(why.into())));
     }
 
     pub fn connection_lost(&mut self, conn: ConnId, why: &str) {
@@ -246,7 +246,7 @@ impl Calls {
                 }
                 _ => &diagnosis,
             };
-            self.finish(id, Time::default(), Err(call.failure(why)));
+            self.finish(id, None, Err(call.failure(why)));
         }
         self.unsent.iter_mut().for_each(|lane| lane.retain(|id| self.open.contains_key(id)));
         self.next_expiry = self.open.values().map(|call| call.deadline.max(now + EXPIRY_STEP)).min();
@@ -258,10 +258,10 @@ impl Calls {
         }
     }
 
-    fn finish(&mut self, id: u64, sent: Time, result: Result<Outcome, Failure>) {
+    fn finish(&mut self, id: u64, attempt: Option<(ConnId, Time)>, result: Result<Outcome, Failure>) {
         if let Some(call) = self.remove(id) {
             let Call { purpose, operation, deadline, .. } = *call;
-            self.finished.push_back(Finished { purpose, operation, result, sent, deadline });
+            self.finished.push_back(Finished { purpose, operation, result, attempt, deadline });
         }
     }
 

@@ -170,7 +170,7 @@ impl Session {
             Message::NodeAddFinished { revision } => {
                 if let Some(lease) = self.leases.own().filter(|_| self.joiner.as_mut().is_some_and(Joiner::finish)) {
                     let joined = Notice::Membership(Membership::Joined(lease.lease));
-                    self.streams.notify_when_followed(&mut self.turn, revision, Time::NEVER, joined);
+                    self.streams.notify_when_followed(&mut self.turn, (revision, true), Time::NEVER, joined);
                     self.started();
                 }
             }
@@ -241,7 +241,7 @@ impl Session {
         }
     }
 
-    fn finished(&mut self, Finished { purpose, operation, result, sent, deadline }: Finished) {
+    fn finished(&mut self, Finished { purpose, operation, result, attempt, deadline }: Finished) {
         let revision = match &result {
             Ok(Outcome::Verdict(Verdict::Committed { revision, .. })) => Some(*revision),
             _ => None,
@@ -249,7 +249,14 @@ impl Session {
         match (purpose, operation, revision) {
             (Purpose::Application(ticket), operation, Some(revision)) => {
                 self.joiner.iter_mut().for_each(|joiner| joiner.described(&operation));
-                self.streams.notify_when_followed(&mut self.turn, revision, deadline, Notice::Done(ticket, result));
+                // A router that was left, or has lost its master, may answer ahead of the subscriptions.
+                let is_applied = attempt.map(|(conn, _)| conn) == self.routers.to_master();
+                self.streams.notify_when_followed(
+                    &mut self.turn,
+                    (revision, is_applied),
+                    deadline,
+                    Notice::Done(ticket, result),
+                );
             }
             (Purpose::Application(ticket), operation, None) => {
                 // The application has stopped waiting, but others still wait for the lock.
@@ -259,7 +266,11 @@ impl Session {
                 }
                 self.turn.notify(Notice::Done(ticket, result));
             }
-            (Purpose::Renewal(lease), ..) => self.leases.renewed(&mut self.turn, lease, sent, &result),
+            (Purpose::Renewal(lease), ..) => {
+                let sent = attempt.map_or(Time::default(), |(_, sent)| sent);
+                result.iter().for_each(|_| self.routers.answered_in(self.turn.now - sent));
+                self.leases.renewed(&mut self.turn, lease, sent, &result);
+            }
             (Purpose::Claim(ticket), ..) => self.locks.claimed(&mut self.turn, ticket, result),
             (Purpose::Lease(ticket), Operation::TakeLease { length, secret }, Some(revision)) => {
                 let credential = Credential { lease: LeaseId(revision.0), secret };

@@ -22,6 +22,8 @@ const DIAL_LIMIT: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// How long a silent router that was left may still answer the writes that can't be repeated.
 const PARTING: Duration = Duration::from_secs(1);
+/// The same for one that was well when it was left. It may fail afterwards, and some calls have no time-out.
+const SLOW_PARTING: Duration = Duration::from_secs(5);
 
 pub enum RouterEvent {
     Switched {
@@ -168,9 +170,16 @@ impl Routers {
     }
 
     pub fn expect_answer(&mut self, now: Time) {
-        if let Some(link) = self.active.as_mut().filter(|link| link.conn != ConnId::LOCAL) {
-            self.deadline = self.deadline.min(*link.owing.get_or_insert(now) + PING_AFTER + self.round_trip.get());
+        // A deadline in the past would pass for a pause of this process, and excuse the router's silence.
+        if let Some(link) = self.active.as_mut().filter(|link| link.conn != ConnId::LOCAL && link.owing.is_none()) {
+            link.owing = Some(now);
+            self.wake_at(now + PING_AFTER + self.round_trip.get());
         }
+    }
+
+    /// The round trip is measured in the handshake. If that was held up, this corrects it.
+    pub fn answered_in(&mut self, took: Duration) {
+        self.round_trip.at_most(took);
     }
 
     pub fn handle(&mut self, turn: &mut Turn, conn: ConnId, message: Message) {
@@ -321,7 +330,7 @@ impl Routers {
         let new_term = self.active.as_ref().filter(|link| link.master.is_ok()).map(|link| link.term);
         for link in std::mem::take(&mut self.parting) {
             let is_deposed = self.is_silent(&link, turn.now) && new_term > Some(link.term);
-            let limit = if link.pinged.is_some() { link.owing.unwrap_or(link.heard) + PARTING } else { Time::NEVER };
+            let limit = link.owing.unwrap_or(link.heard) + if link.pinged.is_some() { PARTING } else { SLOW_PARTING };
             if !waits_on(link.conn) || is_deposed || turn.now >= limit {
                 turn.effects.push(Effect::Close(link.conn));
                 self.events.push_back(RouterEvent::Gone(link.conn, "the server fell silent".into()));

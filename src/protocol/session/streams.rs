@@ -159,9 +159,15 @@ impl Streams {
         self.unsent = self.streams.keys().copied().collect();
     }
 
-    /// The router has applied `revision`, so a live stream has had it. Any other must get there first.
-    pub fn notify_when_followed(&mut self, turn: &mut Turn, revision: Revision, deadline: Time, notice: Notice) {
-        if self.has_followed(revision, true) {
+    /// If the router has applied `revision`, a live stream has had it. Any other must get there first.
+    pub fn notify_when_followed(
+        &mut self,
+        turn: &mut Turn,
+        (revision, is_applied): (Revision, bool),
+        deadline: Time,
+        notice: Notice,
+    ) {
+        if self.has_followed(revision, is_applied) {
             turn.notify(notice);
         } else {
             self.held.push_back((revision, deadline, notice));
