@@ -100,10 +100,14 @@ impl Faults {
                     if is_deaf { world.cut(other, host) } else { world.cut(host, other) }
                 }
             }
-            Fault::Reset | Fault::BlackHole => world.break_connection(host, fault == Fault::BlackHole),
+            Fault::Reset | Fault::BlackHole | Fault::Delay if world.connections(host).is_empty() => {}
+            Fault::Reset | Fault::BlackHole => {
+                let connection = world.pick(&world.connections(host));
+                world.break_connection(connection, fault == Fault::BlackHole);
+            }
             Fault::Delay => {
-                let delay = world.up_to(ms(1500));
-                world.delay_connection(host, delay);
+                let (connection, delay) = (world.pick(&world.connections(host)), world.up_to(ms(1500)));
+                world.delay_connection(connection, host, delay);
             }
             Fault::StallDisk => world.set_disk_stalled(host, true),
             Fault::FailDisk => match world.rng.random_range(0..4) {

@@ -9,6 +9,7 @@ mod transcript;
 mod checks;
 mod faults;
 mod placement;
+mod scenarios;
 mod search;
 mod seeds;
 mod sim;

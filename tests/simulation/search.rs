@@ -51,7 +51,8 @@ fn some_of<T: Copy>(world: &mut World, all: &[T]) -> Vec<T> {
 pub fn random_cluster(seed: u64) -> Sim {
     let mut sim = Sim::new(seed);
     let world = &mut sim.world;
-    let (latency, jitter) = world.pick(&[(50, 100), (200, 1000), (200, 1000), (1000, 10_000), (15_000, 15_000)]);
+    let (latency, jitter) =
+        world.pick(&[(50, 100), (200, 1000), (200, 1000), (1000, 10_000), (15_000, 15_000), (200, 40_000)]);
     (world.network.latency, world.network.jitter) = (Duration::from_micros(latency), Duration::from_micros(jitter));
     world.network.encodes = world.chance(0.3);
 
@@ -101,13 +102,19 @@ pub fn run_with_faults(sim: &mut Sim) {
     let length = sim.world.pick(&[ms(1500), ms(3000), ms(6000)]);
     sim.run_for(length);
     sim.finish();
+    if sim.world.chance(0.05) {
+        // By now every connection that was lost silently has been replaced.
+        sim.run_for(ms(6000));
+        let elections = sim.world.counter("elections_won");
+        sim.run_for(ms(2000));
+        assert_eq!(sim.world.counter("elections_won"), elections, "elections go on without a fault");
+    }
     assert_eq!(sim.world.counter("state_mismatches"), 0, "a server's state differed from its master's");
 }
 
 fn run(seed: u64) -> Sim {
     let mut sim = random_cluster(seed);
-    let mut actions = [some_of(&mut sim.world, &Action::ALL), vec![Action::Put, Action::Read]].concat();
-    actions.retain(|action| !matches!(action, Action::Update));
+    let actions = [some_of(&mut sim.world, &Action::ALL), vec![Action::Put, Action::Read]].concat();
     let (pause, value_bytes) = (sim.world.pick(&[ms(40), ms(120), ms(300)]), sim.world.pick(&[0, 0, 200]));
     sim.plug(Workload::new(&actions, pause, value_bytes));
     run_with_faults(&mut sim);

@@ -36,7 +36,7 @@ pub struct Workload {
     value_bytes: usize,
     watches: BTreeMap<Ticket, Watch>,
     locks: BTreeMap<Ticket, Lock>,
-    leases: BTreeMap<LeaseId, HostId>,
+    leases: BTreeMap<LeaseId, (HostId, Ticket)>,
     is_over: bool,
 }
 
@@ -167,7 +167,10 @@ impl Workload {
             (0, _, Some(lease)) => {
                 sim.command(host, Command::Call { ticket, operation: Operation::Revoke(lease), timeout })
             }
-            (1..=3, Some(lease), _) => sim.command(self.leases[&lease], Command::EndLease { ticket, lease, timeout }),
+            (1..=3, Some(lease), _) => {
+                let ((holder, taken), done) = (self.leases[&lease], sim.world.chance(0.5).then_some((ticket, timeout)));
+                sim.command(holder, Command::EndLease { taken, done });
+            }
             _ => sim.command(host, Command::TakeLease { ticket, length: ms(1000), timeout }),
         }
     }
@@ -214,7 +217,7 @@ impl Plugin for Workload {
                     Err(Failure::Unknown(_)) => "calls_unknown",
                 });
             }
-            Notice::Leased(_, credential) => drop(self.leases.insert(credential.lease, host)),
+            Notice::Leased(taken, credential) => drop(self.leases.insert(credential.lease, (host, taken))),
             Notice::LeaseLapsed { lease, ended: true } => drop(self.leases.remove(&lease)),
             Notice::Membership(Membership::Resumed) => sim.world.count("members_resumed"),
             Notice::Membership(Membership::Expired) => sim.world.count("members_expired"),
@@ -225,7 +228,7 @@ impl Plugin for Workload {
     fn ended(&mut self, _: &mut Sim, host: HostId) {
         self.watches.retain(|_, watch| watch.host != host);
         self.locks.retain(|_, lock| lock.host != host);
-        self.leases.retain(|_, holder| *holder != host);
+        self.leases.retain(|_, (holder, _)| *holder != host);
     }
 
     /// Those who wait for a lock go on waiting, so each must get its turn.

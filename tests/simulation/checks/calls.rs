@@ -84,6 +84,10 @@ impl Calls {
         self.calls[&ticket].result.as_ref()
     }
 
+    pub fn applied(&self, ticket: Ticket) -> Option<Revision> {
+        self.calls[&ticket].applied
+    }
+
     /// A key that the call put, if it was applied.
     pub fn key_put(&self, ticket: Ticket) -> Option<&Text> {
         let call = self.calls.get(&ticket).filter(|call| call.applied.is_some())?;

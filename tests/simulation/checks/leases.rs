@@ -30,6 +30,11 @@ impl Leases {
         self.relied_on.get(&lease).is_some_and(|until| now < *until)
     }
 
+    /// The fence of a guard that its holder would still act on.
+    pub fn held(&self, ticket: Ticket, now: Time) -> Option<Revision> {
+        self.guards.get(&ticket).filter(|guard| self.is_valid(guard.lease, now)).map(|guard| guard.fence)
+    }
+
     pub fn lock(&mut self, host: HostId, ticket: Ticket, name: Text) {
         self.attempts.insert(ticket, (host, name));
     }

@@ -70,6 +70,12 @@ pub(super) enum Packet {
     Close,
 }
 
+impl Packet {
+    fn bytes(&self) -> u64 {
+        if let Self::Frame(frame) = self { frame.len() as u64 } else { 0 }
+    }
+}
+
 impl World {
     /// Holds up all packets in one direction, until it heals.
     pub fn cut(&mut self, from: HostId, to: HostId) {
@@ -94,27 +100,40 @@ impl World {
         self.retransmit();
     }
 
-    /// Resets some connection of this host, or lets it swallow all its packets for good.
-    pub fn break_connection(&mut self, host: HostId, silently: bool) {
-        let Some(process) = self.process(host).filter(|process| !process.sockets.is_empty()) else { return };
-        let sockets: Vec<_> = process.sockets.iter().map(|(conn, (connection, _))| (*conn, *connection)).collect();
-        let (conn, connection) = self.pick(&sockets);
-        note!("* {}'s connection {} breaks; silently: {silently}", self.hosts[host].name, conn.0);
-        self.network.connections[connection].is_black_hole = silently;
+    /// The connections that a host's process has open, oldest first.
+    pub fn connections(&self, host: HostId) -> Vec<usize> {
+        let sockets = self.hosts[host].process.iter().flat_map(|process| process.sockets.values());
+        sockets.map(|(connection, _)| *connection).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Those of them that it dialled to this other host.
+    pub fn dialled(&self, from: HostId, to: HostId) -> Vec<usize> {
+        let is_to_it = |&connection: &usize| self.network.connections[connection].ends[LISTENER].host == to;
+        self.connections(from).into_iter().filter(is_to_it).collect()
+    }
+
+    /// What a host has sent and the network still holds.
+    pub fn bytes_in_flight(&self, from: HostId) -> u64 {
+        let ends = self.connections(from).into_iter().flat_map(|it| &self.network.connections[it].ends);
+        ends.filter(|end| end.host != from).flat_map(|end| &end.packets).map(|(_, packet)| packet.bytes()).sum()
+    }
+
+    /// Resets a connection, or lets it swallow all its packets for good.
+    pub fn break_connection(&mut self, connection: usize, silently: bool) {
+        note!("* #{connection} breaks; silently: {silently}");
+        self.network.connections[connection].is_black_hole |= silently;
         for to in [DIALLER, LISTENER] {
             self.network.connections[connection].ends[to].packets.clear();
             self.post(connection, to, Packet::Close);
         }
     }
 
-    /// Holds up one direction of some connection of this host, as a lost packet does.
-    pub fn delay_connection(&mut self, host: HostId, delay: Duration) {
-        let Some(process) = self.process(host).filter(|process| !process.sockets.is_empty()) else { return };
-        let sockets: Vec<_> = process.sockets.values().map(|(connection, _)| *connection).collect();
-        let (connection, to) = (self.pick(&sockets), self.pick(&[DIALLER, LISTENER]));
-        note!("* a connection of {} is held up for {delay:?}", self.hosts[host].name);
-        let end = &mut self.network.connections[connection].ends[to];
-        end.free_at = end.free_at.max(self.now + delay);
+    /// Holds up what a host sends next on one connection, as a lost packet does.
+    pub fn delay_connection(&mut self, connection: usize, from: HostId, delay: Duration) {
+        note!("* what {} sends on #{connection} is held up for {delay:?}", self.hosts[from].name);
+        for end in self.network.connections[connection].ends.iter_mut().filter(|end| end.host != from) {
+            end.free_at = end.free_at.max(self.now + delay);
+        }
     }
 
     pub(super) fn retransmit(&mut self) {
@@ -183,8 +202,8 @@ impl World {
 
     fn post(&mut self, connection: usize, to: usize, packet: Packet) {
         let flight = self.network.latency + self.up_to(self.network.jitter);
-        let bytes = if let Packet::Frame(frame) = &packet { frame.len() as u64 } else { 0 };
-        let sending = Duration::from_micros(bytes * 1_000_000 / self.network.bytes_per_second);
+
+        let sending = Duration::from_micros(packet.bytes() * 1_000_000 / self.network.bytes_per_second);
         let Connection { ends, is_black_hole: false, .. } = &mut self.network.connections[connection] else { return };
         let end = &mut ends[to];
         end.free_at = end.free_at.max(self.now) + sending;
