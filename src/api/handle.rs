@@ -4,6 +4,7 @@ use super::error::{Error, ErrorKind, Result};
 use super::host::Machine;
 use super::lease::Tenure;
 use super::pending::{Pending, Reply, Signal, Slot, lock};
+use super::placement::Duties;
 use super::state::State;
 use super::subscription::Inbox;
 use crate::protocol::{Command, Membership, Notice, Ticket};
@@ -26,6 +27,7 @@ pub(crate) struct Handle {
     pub is_server: bool,
     /// Quorate's own figures, and the application's.
     pub gauges: Mutex<(BTreeMap<Text, f64>, BTreeMap<Text, f64>)>,
+    pub duties: Duties,
     tickets: AtomicU64,
 }
 
@@ -53,7 +55,8 @@ impl Handle {
         id: Option<NodeId>,
         is_server: bool,
     ) -> Arc<Self> {
-        Arc::new(Self { address, shared, machine, id, is_server, gauges: Mutex::default(), tickets: AtomicU64::new(0) })
+        let (gauges, duties, tickets) = Default::default();
+        Arc::new(Self { address, shared, machine, id, is_server, gauges, duties, tickets })
     }
 
     pub fn ticket(&self) -> Ticket {
@@ -154,7 +157,14 @@ impl Observer for Arc<Shared> {
                 each(&self.state_listeners, |inbox| inbox.hear(Notice::State(state.clone())));
             }
             Notice::Master(master) => self.master.store(master.map_or(0, |master| master.id.0.0), Ordering::Release),
-            Notice::LeaseValid { lease, until } => lock(&self.tenures).entry(lease).or_default().extend(until),
+            Notice::LeaseValid { lease, until } => {
+                let is_new = !lock(&self.tenures).contains_key(&lease);
+                lock(&self.tenures).entry(lease).or_default().extend(until);
+                // Shards and tasks wait for this, and a join can finish before its first renewal.
+                if is_new && self.own_lease() == Some(lease) {
+                    each(&self.membership_listeners, |inbox| inbox.hear(Notice::LeaseValid { lease, until }));
+                }
+            }
             Notice::LeaseLapsed { lease, .. } => {
                 let tenure = lock(&self.tenures).remove(&lease);
                 tenure.iter().for_each(|tenure| tenure.lose());

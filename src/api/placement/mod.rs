@@ -37,6 +37,7 @@ pub mod routing {
     pub use super::indices::{Candidate, IndexSettings};
     pub use super::lookup::Location;
     pub use super::orders::Order;
+    pub use super::tasks::TaskGuard;
     pub use crate::placement::{
         Answer, CopySelector, Decision, Explanation, Outlook, Reroute, RerouteAction, RerouteCommand, Rerouted,
         ServerDecision, matches_pattern,
@@ -52,15 +53,24 @@ use super::cluster::Cluster;
 use super::handle::Handle;
 use super::lease::Tenure;
 use super::pending::{Pending, Signal};
-use crate::protocol::Command;
+use super::subscription::Subscription;
+use crate::protocol::{Command, Failure, Notice};
 use crate::runtime::Recipient;
-use crate::state::Revision;
+use crate::state::{Refusal, Revision};
 use crate::wire::{Operation, PlacementRequest};
 use routing::*;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
+
+/// What a handle has taken on. Each duty has one stream, or one assignment would have two owners.
+#[derive(Default)]
+pub(crate) struct Duties {
+    hosts_shards: AtomicBool,
+    tasks: Mutex<tasks::Worker>,
+}
 
 impl Cluster {
     fn place(&self, request: PlacementRequest) -> Pending<Revision> {
@@ -73,6 +83,13 @@ fn answer(handle: &Handle, request: PlacementRequest, recipient: Option<Arc<dyn 
     let (ticket, operation) = (handle.ticket(), Operation::Placement(Box::new(request)));
     let command = Command::Call { ticket, operation, timeout: Duration::MAX };
     handle.address.command(command, recipient.map(|recipient| (ticket, recipient)));
+}
+
+/// A stream whose only item is this error.
+fn refused<T>(handle: &Arc<Handle>, refusal: Refusal) -> Subscription<T> {
+    let stream = Subscription::new(handle, None, |_, _| Ok(()));
+    stream.inbox().hear(Notice::Done(handle.ticket(), Err(Failure::Refused(refusal))));
+    stream
 }
 
 /// The right to act as an owner. It ends when the lease lapses, or the master asks for it back.

@@ -6,15 +6,16 @@ use super::super::pending::lock;
 use super::super::server::Server;
 use super::super::state::State;
 use super::super::subscription::Subscription;
-use super::answer;
 use super::copy::{Office, term_in_office};
 use super::{CopyId, LocalCopy, Mandate, Primary, Recovery, Shard, ShardCopy, ShardId, Source, Start};
+use super::{answer, refused};
 use crate::placement::limits;
 use crate::protocol::Notice;
 use crate::state::routing::RoutingChange;
-use crate::state::{Change, Topic};
+use crate::state::{Change, Reason, Topic};
 use crate::wire::PlacementRequest;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 /// What the application is to do with a copy. For each copy they come in this order, with `Promote` and `Demote` in
@@ -44,6 +45,9 @@ impl Server {
     /// [`Order::Delete`], and in-sync ones can become primary even if they were moved here from another server.
     pub fn shards_with(&self, stored: impl IntoIterator<Item = CopyId>) -> Subscription<Order> {
         let (cluster, handle) = (self.cluster().clone(), &self.cluster().handle);
+        if handle.duties.hosts_shards.swap(true, Ordering::Relaxed) {
+            return refused(handle, Reason::Exists.because("this server's orders have been asked for already"));
+        }
         let wish = cluster.wish(vec![Topic::Routing]);
         let mut host =
             Host { cluster, reported: Some(Vec::from_iter(stored)), stored: BTreeMap::new(), open: BTreeMap::new() };

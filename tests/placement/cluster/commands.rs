@@ -57,6 +57,19 @@ fn an_index_is_created_listed_moved_drained_and_deleted() {
 }
 
 #[test]
+fn tasks_are_created_listed_and_removed() {
+    let local = LocalCluster::start(1).unwrap();
+    run(&local, "task create nightly --kind report --parameters all");
+    let mut tasks = local.cluster(0).tasks("report");
+    let task = next(&mut tasks);
+    task.save([0xff]).wait().unwrap();
+    let fields = ["name", "node", "parameters", "progress_base64"].map(|field| run(&local, "task")[0][field].clone());
+    assert_eq!(fields, ["nightly", "n0", "all", "/w=="]);
+    run(&local, "task remove nightly");
+    assert_eq!(run(&local, "task list"), json!([]));
+}
+
+#[test]
 fn mistakes_get_their_cause_and_exit_code() {
     let local = LocalCluster::start(1).unwrap();
     assert_fails(&local, "index create Logs", 2, "lowercase");

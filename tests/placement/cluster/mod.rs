@@ -4,6 +4,7 @@
 mod commands;
 mod shards;
 mod store;
+mod tasks;
 
 use quorate::routing::Order;
 use quorate::testing::LocalCluster;

@@ -113,6 +113,7 @@ fn a_copy_that_is_marked_stale_is_not_promoted() {
 fn a_failed_or_dropped_start_is_tried_again_and_explained() {
     let local = LocalCluster::start(1).unwrap();
     let mut orders = local.server(0).shards();
+    assert_eq!(local.server(0).shards().next().unwrap().unwrap_err().kind(), ErrorKind::Exists);
     local.cluster(0).create_index("a", IndexSettings::new().replicas(0)).wait().unwrap();
     drop(start(&mut orders));
     assert!(matches!(next(&mut orders), Order::Stop(_)));
