@@ -406,7 +406,10 @@ impl Routers {
 
     /// Why a call may have got nowhere.
     pub fn diagnosis(&self) -> String {
-        let tried: Vec<_> = self.failures.iter().map(|(address, why)| format!("{address}: {why}")).collect();
+        let failed = self.failures.iter().map(|(address, why)| format!("{address}: {why}"));
+        let silent = self.dials.iter().map(|dial| dial.address.to_string());
+        let silent = silent.filter(|address| !self.failures.contains_key(address.as_str())).take(20);
+        let tried: Vec<_> = failed.chain(silent.map(|address| format!("{address}: no answer yet"))).collect();
         let name = |link: &Link| link.server.as_ref().map_or("this server".into(), Peer::to_string);
         let text = match &self.active {
             None if tried.is_empty() => "no server has answered".into(),
