@@ -58,7 +58,10 @@ fn creation_settings(body: &Value) -> Result<Edits> {
                 )));
             }
             _ => {
-                return Err(Fault::bad("parse_exception", format_args!("unknown key [{key}]; put it under [settings]")));
+                return Err(Fault::bad(
+                    "parse_exception",
+                    format_args!("unknown key [{key}]; put it under [settings]"),
+                ));
             }
         }
     }

@@ -12,6 +12,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+const BUILD_TYPE: &str = "cargo";
 /// Those after `plugins` are taken, and add nothing.
 const METRICS: &str = "_all settings os process transport http plugins jvm thread_pool ingest aggregations indices \
     search_pipelines";
@@ -24,7 +25,7 @@ pub async fn root(call: Arc<Call>) -> Result<Response> {
         "name": status.name,
         "cluster_name": status.cluster_name,
         "cluster_uuid": status.cluster_uuid.as_deref().unwrap_or("_na_"),
-        "version": { "distribution": "quorate", "number": VERSION },
+        "version": { "distribution": "quorate", "number": VERSION, "build_type": BUILD_TYPE, "build_hash": "unknown" },
         "tagline": "Quorate turns processes into a cluster",
     }))
 }
@@ -62,7 +63,7 @@ fn describe(call: &Call, member: &Member, wants: impl Fn(&str) -> bool) -> Value
     let (host, ip) = (member.host(), ip(member));
     let mut node = json!({
         "name": member.name(), "transport_address": member.address(), "host": ip, "ip": ip, "version": VERSION,
-        "roles": roles(member), "attributes": attributes(member),
+        "build_type": BUILD_TYPE, "build_hash": "unknown", "roles": roles(member), "attributes": attributes(member),
     });
     let listener =
         |at: SocketAddr, key: &str, more: Value| json!({ "bound_address": [at], "publish_address": at, key: more });

@@ -96,7 +96,9 @@ pub fn find(path: &str) -> Option<(Vec<&'static Route>, Captured)> {
     let given: Vec<_> = given.into_iter().collect::<Option<_>>()?;
     let fits = |pattern: &&str| {
         parts(pattern).count() == given.len()
-            && parts(pattern).zip(&given).all(|(part, given)| part.starts_with(':') || part == given)
+            && parts(pattern)
+                .zip(&given)
+                .all(|(part, given)| if part.starts_with(':') { !given.is_empty() } else { part == given })
     };
     let pattern = patterns().find(fits)?;
     let named =
@@ -108,7 +110,7 @@ pub fn patterns() -> impl Iterator<Item = &'static str> {
     ROUTES.iter().flat_map(|route| route.paths).copied()
 }
 
-/// Only a last slash is dropped. `DELETE //logs`, with a variable left empty, must not become another request.
+/// Only a last slash is dropped, and an empty part fits nothing: `DELETE /$UNSET/` must not delete every index.
 fn parts(path: &str) -> impl Iterator<Item = &str> {
     path.strip_prefix('/').unwrap_or(path).split_terminator('/')
 }

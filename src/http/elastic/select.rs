@@ -22,7 +22,7 @@ impl Indices {
     /// `lenient` is the default of `ignore_unavailable`.
     pub fn new(params: &Params, lenient: bool) -> Result<Self> {
         let mut items = Vec::from_iter(params.list("index")?.into_iter().map(String::from));
-        if items == ["_all"] || params.text("index").is_none_or(str::is_empty) {
+        if items == ["_all"] || params.text("index").is_none() {
             items = vec!["*".into()];
         }
         if let Some(name) = items.iter().find(|name| name.starts_with('_')) {
