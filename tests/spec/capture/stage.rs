@@ -80,7 +80,7 @@ impl Stage {
             format!("discovery.seed_hosts={}", seeds.join(",")),
             format!("cluster.initial_master_nodes={}", self.founders.join(",")),
         ];
-        let common = ["http.port=0", "node.lease=10m"];
+        let common = ["http.enabled=false", "node.lease=10m"];
         let quiet = ["cluster.fault_detection.interval=1s", "cluster.fault_detection.timeout=1m"];
         let all = own.iter().map(String::as_str).chain(common).chain(quiet).chain(settings.iter().copied());
         let mut command = binary(env!("CARGO_BIN_EXE_quorate-server"));
