@@ -135,7 +135,8 @@ impl Guest {
         self.listener.iter().map(Listener::deadline).chain(alarm).fold(self.machine.deadline(), Time::min)
     }
 
-    pub(super) fn notify(&mut self, notice: Notice) {
+    /// Gives a ticket's last notice back, with its recipient. That can wait, as nothing comes after it.
+    pub(super) fn notify(&mut self, notice: Notice) -> Option<(Arc<dyn Recipient>, Notice)> {
         match notice {
             Notice::Update(ticket, _) => {
                 if let Some(recipient) = self.recipients.get(&ticket) {
@@ -143,13 +144,12 @@ impl Guest {
                 }
             }
             Notice::Done(ticket, _) | Notice::Granted { ticket, .. } | Notice::Leased(ticket, _) => {
-                if let Some(recipient) = self.recipients.remove(&ticket) {
-                    recipient.hear(notice);
-                }
+                return self.recipients.remove(&ticket).map(|recipient| (recipient, notice));
             }
             Notice::Stopped(refusal) => drop(self.ending.get_or_insert(Ok(refusal))),
             _ => self.observer.observe(notice),
         }
+        None
     }
 }
 

@@ -46,6 +46,8 @@ pub(super) struct Inbox {
     /// Whether the loop is waiting for events, so that mail must wake it.
     pub is_asleep: bool,
     pub is_closed: bool,
+    /// How many calls must have gathered before one wakes the loop.
+    pub burst: usize,
 }
 
 /// One guest on one loop.
@@ -142,8 +144,9 @@ impl Address {
         if inbox.is_closed {
             return Some(mail);
         }
+        let may_wait = matches!(mail, Mail::Command(Command::Call { .. }, _)) && inbox.mail.len() + 1 < inbox.burst;
         inbox.mail.push((self.guest, mail));
-        let must_wake = std::mem::take(&mut inbox.is_asleep);
+        let must_wake = !may_wait && std::mem::take(&mut inbox.is_asleep);
         drop(inbox);
         if must_wake && let Err(error) = mailbox.waker.wake() {
             log::error!("can't wake the event loop: {error}");

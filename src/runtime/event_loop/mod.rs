@@ -6,11 +6,11 @@ mod sockets;
 use super::clock;
 use super::connection::Connection;
 use super::disk::DiskThread;
-use super::guest::{Guest, Hosting};
+use super::guest::{Guest, Hosting, Recipient};
 use super::listener::Listener;
 use super::mailbox::{EVERYONE, EventLoop, Mail};
 use super::side_thread::{self, OddJob};
-use crate::protocol::{Effect, Input, SeedNews};
+use crate::protocol::{Command, Effect, Input, Notice, SeedNews};
 use crate::seeds::Finding;
 use crate::state::Time;
 use mio::{Events, Interest, Poll, Token};
@@ -27,6 +27,11 @@ pub const WAKER: Token = Token(usize::MAX);
 const LISTENERS: usize = usize::MAX / 2;
 /// The wait for events does not run during a suspend, so the clock is read at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// An application that has just been given this many results tends to make as many new calls. Sending those together,
+/// rather than waking for each, saves most of the system calls on both sides.
+const SMALLEST_BURST: usize = 8;
+/// How long the first of them may wait for the rest.
+const BURST_PATIENCE: Duration = Duration::from_millis(1);
 
 pub struct Loop {
     poll: Poll,
@@ -43,6 +48,10 @@ pub struct Loop {
     read_buffer: Vec<u8>,
     effects: Vec<Effect>,
     mail: Vec<(u64, Mail)>,
+    /// Results to hand over at the end of this turn, so that waking their waiters does not hold up the writes.
+    results: Vec<(Arc<dyn Recipient>, Notice)>,
+    /// How many more calls are expected, and until when.
+    burst: (usize, Time),
     side_thread: Option<Sender<OddJob>>,
     /// How many more complaints about connections may be logged, until when.
     complaints: (u32, Time),
@@ -62,6 +71,8 @@ impl Loop {
             read_buffer: vec![0; 256 << 10],
             effects: Vec::new(),
             mail: Vec::new(),
+            results: Vec::new(),
+            burst: (0, Time::default()),
             side_thread: None,
             complaints: (0, Time::default()),
         }
@@ -82,12 +93,19 @@ impl Loop {
     /// Gives nothing once the last guest has gone.
     fn prepare_to_sleep(&mut self) -> Option<Duration> {
         let mut inbox = self.handle.0.inbox();
-        if !inbox.mail.is_empty() || !self.readable.is_empty() || !self.stirred.is_empty() {
+        let now = clock::now();
+        if now >= self.burst.1 {
+            self.burst.0 = 0;
+        }
+        inbox.burst = if self.burst.0 >= SMALLEST_BURST && !self.guests.is_empty() { self.burst.0 } else { 0 };
+        let is_call = |(_, mail): &(u64, Mail)| matches!(mail, Mail::Command(Command::Call { .. }, _));
+        let has_mail = inbox.mail.len() >= inbox.burst.max(1) || !inbox.mail.iter().all(is_call);
+        if has_mail || !self.readable.is_empty() || !self.stirred.is_empty() {
             return Some(Duration::ZERO);
         }
         (inbox.is_asleep, inbox.is_closed) = (true, self.guests.is_empty());
         let next_timer = self.timers.first().map_or(Time::NEVER, |(time, _)| *time);
-        (!inbox.is_closed).then(|| (next_timer - clock::now()).min(LONGEST_SLEEP))
+        (!inbox.is_closed).then(|| (next_timer - now).min(if inbox.burst > 0 { BURST_PATIENCE } else { LONGEST_SLEEP }))
     }
 
     fn turn(&mut self, events: &Events) {
@@ -117,14 +135,23 @@ impl Loop {
             self.flush(guest);
         }
         self.write_all();
+        self.hand_over_results();
         self.handle.0.turns.fetch_add(1, Relaxed);
         self.handle.0.busy_micros.fetch_add((clock::now() - start).as_micros() as u64, Relaxed);
+    }
+
+    fn hand_over_results(&mut self) {
+        if !self.results.is_empty() {
+            self.burst = (self.burst.0 + self.results.len(), clock::now() + BURST_PATIENCE);
+            self.results.drain(..).for_each(|(recipient, notice)| recipient.hear(notice));
+        }
     }
 
     fn take_mail(&mut self) {
         let mut mail = std::mem::take(&mut self.mail);
         std::mem::swap(&mut mail, &mut self.handle.0.inbox().mail);
         let now = clock::now();
+        self.burst.0 = self.burst.0.saturating_sub(mail.len());
         for (id, mail) in mail.drain(..) {
             match (mail, self.guests.get_mut(&id)) {
                 (Mail::Command(command, recipient), Some(guest)) => guest.command(now, command, recipient),
@@ -162,6 +189,7 @@ impl Loop {
     }
 
     fn dismiss(&mut self, id: u64) {
+        self.hand_over_results();
         self.set_timer(id, Time::NEVER);
         let places: Vec<_> =
             self.guests.get(&id).into_iter().flat_map(|guest| guest.connections.values().copied()).collect();
@@ -209,7 +237,7 @@ impl Loop {
                         self.mark_dirty(place);
                     }
                 }
-                Effect::Notify(notice) => guest.notify(notice),
+                Effect::Notify(notice) => self.results.extend(guest.notify(notice)),
                 Effect::Store(number, store) => guest.disk.as_ref().expect("only a server stores").store(number, store),
                 Effect::Dial(conn, address) => self.dial(id, conn, address),
                 Effect::Trust(conn, limit) => {
@@ -243,6 +271,7 @@ impl Loop {
 
 impl Drop for Loop {
     fn drop(&mut self) {
+        self.hand_over_results();
         let mut inbox = self.handle.0.inbox();
         inbox.is_closed = true;
         let undelivered = std::mem::take(&mut inbox.mail);

@@ -6,8 +6,8 @@ use super::super::mailbox::Mail;
 use super::super::stream::Stream;
 use super::Loop;
 use crate::protocol::{ConnId, Input};
-use crate::state::Printable;
-use crate::wire::FrameLimit;
+use crate::state::{Printable, Reason};
+use crate::wire::{FrameError, FrameLimit, Message};
 use mio::event::Event;
 use mio::{Interest, Token};
 use std::io::{self, ErrorKind};
@@ -149,8 +149,11 @@ impl Loop {
     /// Closes a connection that has ended or is at fault, and tells its machine.
     pub(super) fn lose(&mut self, place: usize, error: &io::Error) {
         let Some(&Connection { guest: id, id: conn, address, stage, .. }) = self.connections.get(place) else { return };
-        self.close(place);
         let (now, why) = (clock::now(), describe(error));
+        if error.get_ref().is_some_and(|cause| cause.is::<FrameError>()) {
+            self.connections[place].send(Message::Refused(Reason::Invalid.because(&why)));
+        }
+        self.close(place);
         let Some(guest) = self.guests.get_mut(&id) else { return };
         let is_fault = matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::PermissionDenied | ErrorKind::Other);
         if now > self.complaints.1 {
