@@ -57,6 +57,8 @@ pub enum ErrorKind {
     NotMaster,
     /// A setting, certificate, port or data directory can't be used.
     Setup,
+    /// A backup is cut short, damaged, or of a newer format.
+    Damaged,
     /// The server or client has stopped, as it was told to or after a fault.
     Closed,
 }

@@ -1,7 +1,6 @@
 //! What users hold.
 
 mod admin;
-mod backup;
 #[cfg(feature = "tls")]
 pub mod certs;
 mod client;
@@ -20,6 +19,8 @@ mod manual_lease;
 mod member;
 mod pending;
 mod placement;
+mod random;
+pub mod recovery;
 pub(crate) mod server;
 mod state;
 mod subscription;
@@ -45,14 +46,14 @@ pub mod exports {
     pub use super::manual_lease::ManualLease;
     pub use super::member::{Member, MemberStatus};
     pub use super::pending::Pending;
+    pub use super::placement::*;
+    pub use super::recovery;
     pub use super::server::{JoinRequest, Server, ServerBuilder};
     pub use super::state::{State, Voter};
     pub use super::subscription::Subscription;
     pub use super::testing;
     pub use super::transaction::Transaction;
     pub use super::watch::{KeyChange, Mirror, WatchEvent};
-    #[allow(unused_imports)]
-    pub use super::{backup::*, placement::*};
     pub use crate::seeds::SeedProvider;
     pub use crate::state::{Host, LeaseId, NodeId, Revision, Value};
     pub use crate::wire::Priority;

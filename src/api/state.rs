@@ -67,6 +67,11 @@ impl State {
         self.inner.revision()
     }
 
+    /// The protocol version that all the servers speak. Older servers are refused.
+    pub fn protocol_version(&self) -> u32 {
+        self.inner.protocol
+    }
+
     /// The master's id, if the handle knew of one when it gave this state.
     pub fn master_id(&self) -> Option<NodeId> {
         self.master

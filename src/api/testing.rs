@@ -203,6 +203,14 @@ impl LocalCluster {
     }
 }
 
+impl ServerBuilder {
+    /// Has the server claim these protocol versions, to test upgrades. All of them are spoken alike.
+    #[doc(hidden)]
+    pub fn protocol_versions(self, oldest: u32, newest: u32) -> Self {
+        Self { protocol: crate::state::Versions { oldest, newest }, ..self }
+    }
+}
+
 impl LocalNode {
     fn new() -> Result<Self> {
         let reserve = || {

@@ -92,9 +92,10 @@ impl Change {
     pub fn size(&self) -> usize {
         match self {
             Self::Begin(_) => 8,
-            Self::Put { key, entry } => key.len() + entry.value.len() + 16,
+            Self::Put { key, entry } => key.len() + entry.value.len() + 20,
             Self::Delete { key } => key.len() + 8,
             Self::Event(event) => event.topic.len() + event.payload.len() + event.sender.len() + 16,
+            Self::Remember { verdict: Verdict::Committed { .. }, .. } => 32,
             other => other.to_bytes().len(),
         }
     }

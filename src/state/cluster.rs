@@ -116,6 +116,10 @@ impl ClusterState {
 
     /// Takes the stamp of the diff or snapshot whose changes were just applied, if the contents match it.
     pub fn verify(&mut self, stamp: Stamp) -> Result<(), Mismatch> {
+        // No cluster counts this far, and whoever built on such a state could overflow.
+        if stamp.position.version.0.max(stamp.revision.0) > u64::MAX / 2 {
+            return Err(Malformed::new("a version or revision is 2^63 or more").into());
+        }
         self.stamp.revision = stamp.revision;
         self.seal(stamp.position);
         if self.stamp.hash == stamp.hash {
@@ -175,6 +179,11 @@ impl ClusterState {
     pub fn lease_of(&self, credential: Credential) -> Result<&Arc<Lease>, Refusal> {
         let lease = self.leases.get(&credential.lease).filter(|lease| lease.secret == credential.secret);
         lease.ok_or_else(|| unknown_lease(credential.lease))
+    }
+
+    /// Whether owners from before a restore may still be at work, so that nothing may be given to anyone yet.
+    pub fn is_quarantined(&self) -> bool {
+        self.leases.get(&LeaseId::QUARANTINE).is_some()
     }
 
     pub fn marked_leases(&self) -> impl Iterator<Item = &Arc<Lease>> {

@@ -8,7 +8,7 @@ pub struct Draft {
     base_revision: Revision,
     state: ClusterState,
     changes: Vec<Change>,
-    body: Vec<u8>,
+    bytes: usize,
     in_transaction: bool,
 }
 
@@ -21,8 +21,8 @@ pub struct Publication {
 
 impl Draft {
     pub fn on(base: &ClusterState) -> Self {
-        let (state, changes, body) = (base.clone(), Vec::new(), Vec::new());
-        Self { base: base.position(), base_revision: base.revision(), state, changes, body, in_transaction: false }
+        let (state, changes) = (base.clone(), Vec::new());
+        Self { base: base.position(), base_revision: base.revision(), state, changes, bytes: 0, in_transaction: false }
     }
 
     /// The state with all changes so far.
@@ -34,9 +34,9 @@ impl Draft {
         &self.changes
     }
 
-    /// The size of the diff so far.
+    /// About the size of the diff so far.
     pub fn bytes(&self) -> usize {
-        self.body.len()
+        self.bytes
     }
 
     /// The revision that the next change gets.
@@ -59,15 +59,17 @@ impl Draft {
 
     pub fn finish(mut self, position: Position) -> Publication {
         self.state.seal(position);
+        let mut body = Vec::with_capacity(self.bytes);
+        self.changes.iter().for_each(|change| change.put(&mut body));
         // The history keeps these bytes for long, so it must not keep the spare room too.
-        let body = self.body.into_boxed_slice().into();
+        let body = body.into_boxed_slice().into();
         let diff = Diff { base: self.base, base_revision: self.base_revision, result: self.state.stamp, body };
         Publication { state: self.state, diff, changes: self.changes }
     }
 
     fn push(&mut self, change: Change) {
         self.state.apply(&change);
-        change.put(&mut self.body);
+        self.bytes += change.size();
         self.changes.push(change);
     }
 }

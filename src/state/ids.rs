@@ -58,6 +58,16 @@ impl Revision {
     }
 }
 
+impl LeaseId {
+    /// Stands for the leases that a restored state can't know of. No one holds it, so it runs out.
+    pub(crate) const QUARANTINE: Self = Self(0);
+
+    /// The id as a number.
+    pub fn get(self) -> u64 {
+        self.0
+    }
+}
+
 impl From<u64> for Revision {
     fn from(number: u64) -> Self {
         Self(number)

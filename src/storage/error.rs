@@ -24,6 +24,9 @@ pub enum StorageError {
     /// A later release wrote the file.
     #[error("{file:?} has format {format}, and this release reads only up to {FORMAT}; run the release that wrote it")]
     Newer { file: PathBuf, format: u32 },
+    /// It holds another cluster than the settings describe.
+    #[error("{0}")]
+    Unsuitable(String),
     /// The operating system refused or failed.
     #[error("can't {action} {file:?}: {cause}; {}", remedy(cause))]
     Io { action: &'static str, file: PathBuf, cause: io::Error },

@@ -23,7 +23,7 @@ pub use chore::{Chore, ChoreResult};
 pub use disk::{Disk, DiskFile};
 pub use error::{ReadError, StorageError};
 pub use memory::MemoryDisk;
-pub use real::{RealDisk, holds_cluster};
+pub use real::{RealDisk, files_in, holds_cluster};
 pub use snapshot::{SnapshotReader, SnapshotWriter, write_snapshot};
 pub use store::{Options, Storage};
 

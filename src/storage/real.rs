@@ -139,3 +139,8 @@ pub fn holds_cluster(path: impl AsRef<Path>) -> bool {
         Err(error) => !absent(error),
     }
 }
+
+/// The names of the storage's own files in a directory. None, if it can't be read.
+pub fn files_in(path: impl AsRef<Path>) -> Vec<String> {
+    list(path.as_ref()).unwrap_or_default().into_iter().filter(|name| Name::parse(name).is_some()).collect()
+}

@@ -64,6 +64,16 @@ impl<D: Disk> Storage<D> {
     ///
     /// A directory that is damaged, or of a newer format, is refused and left as it is.
     pub fn open(disk: D, new_id: NodeId, options: Options) -> Result<(Self, Recovered)> {
+        Self::open_if(disk, new_id, options, |_| Ok(()))
+    }
+
+    /// As [`open`](Self::open), but a directory in which `check` finds fault is also left as it is.
+    pub fn open_if(
+        disk: D,
+        new_id: NodeId,
+        options: Options,
+        check: impl FnOnce(&Recovered) -> Result<(), String>,
+    ) -> Result<(Self, Recovered)> {
         let directory = Directory(disk);
         let mut names = directory.list()?;
         if is_new(&directory, &names)? {
@@ -72,6 +82,7 @@ impl<D: Disk> Storage<D> {
         }
         let mut node = NodeFile::open(&directory)?;
         let Recovery { recovered, chain, tail, snapshot_bytes } = recover(&directory, &node.manifest)?;
+        check(&recovered).map_err(StorageError::Unsuitable)?;
 
         // What was read may be only in the page cache, or in only one copy. A new directory's copies are durable.
         directory.sync()?;

@@ -5,7 +5,9 @@ mod keys;
 mod layers;
 mod locks;
 mod members;
+mod recovery;
 mod server;
+mod upgrades;
 mod watches;
 
 use quorate::testing::LocalCluster;

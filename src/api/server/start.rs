@@ -6,13 +6,15 @@ use super::super::config::Resolved;
 use super::super::error::{Error, Result};
 use super::super::handle::{Handle, Shared};
 use super::super::host::{self, Machine};
+use super::super::random::random_token;
 use super::front::Door;
 use super::{Server, ServerBuilder};
+use crate::protocol::disk::Recovered;
 use crate::protocol::{self, Bootstrap, Node, NodeOptions, Route, Session, SessionOptions};
 use crate::runtime::{self, Guest, Hosting, Limits, Security, clock};
 use crate::seeds::Lookup;
 use crate::state::settings::{self, DiscoveryType, Settings};
-use crate::state::{NodeId, Profile, Roles, Text, Token, Voters};
+use crate::state::{NodeId, Profile, Roles, Text};
 use crate::storage::{self, RealDisk, Storage};
 use crate::wire::check_profile;
 use std::io::ErrorKind;
@@ -50,18 +52,11 @@ pub(super) fn spawn(builder: ServerBuilder) -> Result<Server> {
 
     let (data_dir, bootstrap) = (resolved.data_dir(port), bootstrap(settings, &resolved, port));
     let disk = RealDisk::open(&data_dir).map_err(Error::setup)?;
-    let (storage, recovered) = Storage::open(disk, profile.id, storage::Options::default()).map_err(Error::setup)?;
-    profile.id = recovered.id;
-    if bootstrap == Bootstrap::SingleNode {
-        check_alone(&recovered.base.voters, recovered.id, &data_dir)?;
-    }
     let cluster_name: Text = settings.get(&settings::CLUSTER_NAME).into();
-    let stored_name = &recovered.base.identity.name;
-    if !stored_name.is_empty() && *stored_name != cluster_name {
-        return Err(Error::setup(format_args!(
-            "{data_dir:?} holds the cluster {stored_name:?}, not {cluster_name:?}; correct cluster.name or path.data"
-        )));
-    }
+    let check = |stored: &Recovered| check_stored(stored, &cluster_name, &bootstrap, &data_dir);
+    let (storage, recovered) =
+        Storage::open_if(disk, profile.id, storage::Options::default(), check).map_err(Error::setup)?;
+    profile.id = recovered.id;
 
     let (now, me) = (clock::now(), profile.peer().expect("it has an address"));
     let in_flight = settings.get(&settings::TRANSPORT_MAX_BYTES_IN_FLIGHT);
@@ -119,10 +114,6 @@ pub(super) fn listen(host: IpAddr, ports: RangeInclusive<u16>, setting: &str) ->
     })
 }
 
-fn random_token() -> Result<Token> {
-    Ok(Token(u64::from_le_bytes(host::random()?).max(1)))
-}
-
 fn roles(settings: &Settings) -> Roles {
     let names = settings.get(&settings::NODE_ROLES);
     let has = |role: &str| names.iter().any(|name| name == role);
@@ -149,12 +140,34 @@ fn bootstrap(settings: &Settings, resolved: &Resolved, port: u16) -> Bootstrap {
     }
 }
 
-fn check_alone(voters: &Voters, me: NodeId, data_dir: &Path) -> Result<()> {
-    if voters.all().all(|voter| voter == me) {
-        return Ok(());
+fn check_stored(stored: &Recovered, name: &Text, bootstrap: &Bootstrap, data_dir: &Path) -> Result<(), String> {
+    if *bootstrap == Bootstrap::SingleNode && stored.base.voters.all().any(|voter| voter != stored.id) {
+        return Err(format!(
+            "discovery.type is single-node, but {data_dir:?} belongs to a cluster with other voters; \
+             remove that setting, or use another path.data"
+        ));
     }
-    Err(Error::setup(format_args!(
-        "discovery.type is single-node, but {data_dir:?} belongs to a cluster with other voters; \
-         remove that setting, or use another path.data"
-    )))
+    match &stored.base.identity.name {
+        other if other.is_empty() || other == name => Ok(()),
+        other => {
+            Err(format!("{data_dir:?} holds the cluster {other:?}, not {name:?}; correct cluster.name or path.data"))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Config, ErrorKind, Server};
+    use std::time::Duration;
+
+    #[test]
+    fn a_server_whose_side_thread_dies_fails_visibly() {
+        let folder = tempfile::tempdir().unwrap();
+        let config = Config::new().set("discovery.type", "single-node").unwrap().transport_port(0);
+        let server = Server::start(config.data_dir(folder.path())).unwrap();
+        server.cluster.handle.address.repeat(|| panic!("this ends the side thread, on purpose"));
+        let end = server.stopped().wait_timeout(Duration::from_secs(90)).expect("it stayed up");
+        assert!(end.unwrap_err().to_string().contains("its side thread panicked"));
+        assert_eq!(server.cluster().get("a").wait().unwrap_err().kind(), ErrorKind::Closed);
+    }
 }

@@ -156,7 +156,17 @@ fn nodes(context: &Context, cluster: &Cluster) -> anyhow::Result<()> {
 
 fn voters(context: &Context, cluster: &Cluster, change: Option<VotersChange>) -> anyhow::Result<()> {
     match change {
-        Some(VotersChange::Exclude { nodes }) => cluster.exclude_voters(nodes).wait()?,
+        Some(VotersChange::Exclude { nodes }) => {
+            // After a typing mistake, the operator would shut down a server that still votes.
+            let state = cluster.fetch_state().wait()?;
+            let servers = state.servers().map(|server| (server.name().to_owned(), server.id()));
+            let known: Vec<_> = servers.chain(state.voters().map(|voter| (voter.name, voter.id))).collect();
+            let is_known = |node: &String| known.iter().any(|(name, id)| name == node || id.to_string() == *node);
+            if let Some(unknown) = nodes.iter().find(|node| !is_known(node)) {
+                anyhow::bail!("no server or voter has the name or id {unknown:?}; `quorate voters` lists them");
+            }
+            cluster.exclude_voters(nodes).wait()?;
+        }
         Some(VotersChange::Clear) => cluster.clear_exclusions().wait().map(drop)?,
         None => {}
     }

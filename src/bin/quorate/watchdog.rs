@@ -4,7 +4,7 @@
 //! held. The watchdog starts the command in a third group, and ends that group by then unless it hears more. So the
 //! command ends in time whatever happens to the holder; and if the watchdog dies instead, the holder ends it.
 
-use crate::common::Exit;
+use crate::common::{BAD_USAGE, Exit};
 use quorate::Guard;
 use quorate::runtime::clock;
 use quorate::state::Time;
@@ -40,9 +40,12 @@ enum News {
 
 /// The holder's side. Gives the exit code.
 pub fn run_guarded(command: &[OsString], guard: &Guard, lease: Duration, signals: Receiver<i32>) -> anyhow::Result<u8> {
-    let folder = tempfile::Builder::new().prefix("quorate-lock-").tempdir()?;
+    let no_socket = |error: io::Error| {
+        Exit(BAD_USAGE, format!("can't make the watchdog's socket: {error}; set TMPDIR to a short, writable folder"))
+    };
+    let folder = tempfile::Builder::new().prefix("quorate-lock-").tempdir().map_err(no_socket)?;
     let path = folder.path().join("socket");
-    let listener = UnixListener::bind(&path)?;
+    let listener = UnixListener::bind(&path).map_err(no_socket)?;
     let grace = (lease / 10).min(Duration::from_secs(5));
     let mut watchdog = Command::new(std::env::current_exe()?);
     watchdog

@@ -8,7 +8,7 @@ use crate::placement::Placer;
 use crate::state::{
     Change, ClusterState, CustomEvent, Draft, LeaseId, NodeId, Reason, Refusal, Verdict, Voters, limits,
 };
-use crate::wire::{Operation, Outcome, Request, Sender};
+use crate::wire::{Access, Operation, Outcome, Request, Sender};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -78,7 +78,7 @@ impl<'a> Batch<'a> {
     }
 
     pub fn place(&mut self) {
-        if self.placer.deadline() <= self.context.now {
+        if self.placer.deadline() <= self.context.now && !self.state().is_quarantined() {
             self.placer.work(&mut self.draft, self.context.now);
             self.draft.end_transaction();
         }
@@ -137,35 +137,42 @@ impl<'a> Batch<'a> {
     }
 
     fn execute(&mut self, operation: Operation, sender: Option<LeaseId>) -> Outcome {
-        let result = match operation {
-            Operation::Transact(transaction) => self.transact(transaction),
-            Operation::DeletePrefix(prefix) => self.delete_some(&prefix),
-            Operation::Claim { credential, lock, token, value, wait } => {
-                self.claim(credential, lock, token, value, wait)
-            }
-            Operation::Release { credential, lock, token } => self.release(credential, lock, token),
-            Operation::Join(join) if !join.profile.is_server() => self.add_member(*join),
-            Operation::Leave(credential) => self.leave(credential),
-            Operation::TakeLease { length, secret } => {
-                self.add_lease(length, secret, None);
-                self.committed()
-            }
-            Operation::Revoke(lease) => self.revoke(lease),
-            Operation::Describe { set, remove, ready } => self.describe(sender, &set, &remove, ready),
-            Operation::Send { topic, payload } => {
-                let member = sender.and_then(|lease| self.state().member_of(lease));
-                let sender = member.map(|member| member.profile.name.clone()).unwrap_or_default();
-                self.change(Change::Event(Arc::new(CustomEvent { topic, payload, sender })));
-                self.committed()
-            }
-            Operation::Configure(changes) => self.configure(changes),
-            Operation::Exclude(nodes) => self.exclude(nodes),
-            Operation::ClearExclusions => self.clear_exclusions(),
-            Operation::Placement(request) => {
-                return placing::execute(*request, sender, &mut self.draft, self.placer, self.context.now);
-            }
-            other => Err(Reason::Invalid.because(format_args!("this {} can't be forwarded", other.variant()))),
-        };
+        let result =
+            match operation {
+                _ if gives_ownership(&operation) && self.state().is_quarantined() => Err(Reason::Busy
+                    .because("the cluster was restored, and waits for its former owners' leases to run out")),
+                Operation::Transact(transaction) => self.transact(transaction),
+                Operation::DeletePrefix(prefix) => self.delete_some(&prefix),
+                Operation::Claim { credential, lock, token, value, wait } => {
+                    self.claim(credential, lock, token, value, wait)
+                }
+                Operation::Release { credential, lock, token } => self.release(credential, lock, token),
+                Operation::Join(join) if !join.profile.is_server() => self.add_member(*join),
+                Operation::Leave(credential) => self.leave(credential),
+                Operation::TakeLease { length, secret } => {
+                    self.add_lease(length, secret, None);
+                    self.committed()
+                }
+                Operation::Revoke(lease) => self.revoke(lease),
+                Operation::Describe { set, remove, ready } => self.describe(sender, &set, &remove, ready),
+                Operation::Send { topic, payload } => {
+                    let member = sender.and_then(|lease| self.state().member_of(lease));
+                    let sender = member.map(|member| member.profile.name.clone()).unwrap_or_default();
+                    self.change(Change::Event(Arc::new(CustomEvent { topic, payload, sender })));
+                    self.committed()
+                }
+                Operation::Configure(changes) => self.configure(changes),
+                Operation::Exclude(nodes) => self.exclude(nodes),
+                Operation::ClearExclusions => self.clear_exclusions(),
+                Operation::Placement(request) => {
+                    return placing::execute(*request, sender, &mut self.draft, self.placer, self.context.now);
+                }
+                other => Err(Reason::Invalid.because(format_args!("this {} can't be forwarded", other.variant()))),
+            };
         Outcome::Verdict(result.into())
     }
+}
+
+fn gives_ownership(operation: &Operation) -> bool {
+    matches!(operation, Operation::Claim { .. } | Operation::Placement(_)) && operation.needs() > Access::Read
 }

@@ -79,16 +79,19 @@ impl Batch<'_> {
         if !member.active {
             self.change(Change::Member(Arc::new(Member { active: true, ..Member::clone(member) })));
         }
-        self.raise_protocol();
         self.committed()
     }
 
     /// The cluster moves up once all its servers can. An absent voter may still run the older build.
-    fn raise_protocol(&mut self) {
+    pub fn raise_protocol(&mut self) {
         let state = self.state();
+        if state.protocol >= self.context.options.protocol.newest {
+            return;
+        }
         let newest = state.servers.values().map(|member| member.profile.protocol.newest).min();
         if let Some(version) = newest.filter(|&version| version > state.protocol && state.absentees.is_empty()) {
             self.change(Change::Protocol(version));
+            self.draft.end_transaction();
         }
     }
 

@@ -256,6 +256,8 @@ impl Master {
             Time::NEVER
         } else if voters_changed || !self.queue.is_empty() {
             context.now
+        } else if context.ledger.accepted().is_quarantined() {
+            self.leases.deadline()
         } else {
             self.leases.deadline().min(self.placer.deadline())
         }
@@ -279,6 +281,7 @@ impl Master {
                 answers.push(batch.run(task));
             }
             batch.place();
+            batch.raise_protocol();
         }
         let draft = batch.finish();
         if draft.changes().is_empty() {

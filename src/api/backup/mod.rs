@@ -1,1 +1,0 @@
-//! Backups, and recovery of a stopped node.
