@@ -176,8 +176,8 @@ impl Replica {
                 let (state, index, body) = (*stamp, *sent, encode_chunk(contents, context.options.batch_bytes));
                 *sent += 1;
                 if body.is_empty() {
-                    // The chunks that are still on their way count against the time that it may take.
-                    let finished = self.sent(state.position, WINDOW / 2 * context.options.batch_bytes);
+                    // Chunks are still on their way, but each that arrives shows that the connection moves.
+                    let finished = self.sent(state.position, context.options.batch_bytes);
                     context.discard(finished);
                 }
                 context.send(self.conn, Message::SnapshotChunk { state, index, body: body.into() });

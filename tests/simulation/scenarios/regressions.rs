@@ -3,7 +3,7 @@
 use quorate::protocol::Command;
 use quorate::wire::Operation;
 
-use super::scenario;
+use super::{scenario, with_setting};
 use crate::sim::{Sim, put};
 use crate::world::{Crash, HostId, Program, ServerSetup, ms};
 
@@ -65,6 +65,18 @@ fn a_joiner_whose_data_connection_is_lost_silently_still_joins() {
         sim.run_for(ms(45));
         sim.world.break_connection(data_connection(&sim, 0, joiner), true);
         sim.write(joiner, "k/a", ms(8000));
+    });
+}
+
+#[test]
+fn a_data_connection_that_is_lost_silently_at_the_end_of_a_snapshot_is_replaced_soon() {
+    scenario(|seed| {
+        let mut sim = Sim::formed_with(seed, 1, &with_setting("cluster.history_size", "0b"));
+        let joiner = sim.world.add(Program::Server(ServerSetup::default()));
+        sim.world.start(joiner);
+        sim.within(ms(1000), "the snapshot is sent", |sim| sim.world.counter("snapshots_sent") == 1);
+        sim.world.break_connection(data_connection(&sim, 0, joiner), true);
+        sim.write(joiner, "k/a", ms(9000));
     });
 }
 
