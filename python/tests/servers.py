@@ -59,6 +59,8 @@ class Servers:
             "discovery.seed_hosts": ",".join(self.addresses.values()),
             "cluster.initial_master_nodes": ",".join(self.addresses),
             "cluster.history_size": "1mb",
+            # Debug builds on a busy machine miss the default, and elect over and over.
+            "cluster.fault_detection.timeout": "5s" if self.certs else "1s",
         } | ({"security.certs": self.certs} if self.certs else {})
         with open(self.folder / f"{name}.log", "ab") as log:
             command = [binary("quorate-server"), *(f"-E{key}={value}" for key, value in settings.items())]

@@ -4,7 +4,7 @@ import pytest
 from servers import PATIENCE, Proxy, eventually, until
 
 import quorate
-from quorate import CustomEvent, KeyPut, Left, Resumed, Suspended, Synced
+from quorate import CustomEvent, KeyDeleted, KeyPut, Left, Resumed, Suspended, Synced
 
 
 @pytest.mark.parametrize("victim", ["master", "follower"])
@@ -66,3 +66,13 @@ def test_without_a_quorum_a_member_is_suspended_and_then_resumes(servers, join, 
     until(events, Resumed)
     assert client.get(key).value == b"kept"
     assert not guard.is_held()
+
+
+def test_a_full_watch_resumes_once_it_is_read(servers, join, key):
+    router = min(set(servers.addresses) - {servers.master()})
+    client = join(servers.addresses[router])
+    watch = client.watch(key)
+    client.put(key, bytes(1 << 20))
+    servers.signal(router, signal.SIGKILL)
+    client.delete(key)
+    assert [type(event) for event in until(watch, KeyDeleted)] == [Synced, KeyPut, KeyDeleted]

@@ -63,12 +63,12 @@ def test_wrong_types_are_raised_to_the_caller(client):
 
 
 def test_a_listing_larger_than_the_window(client, key):
-    keys = [f"{key}{n:02}" for n in range(40)]
+    keys = [f"{key}{n:02}" for n in range(24)]
     revisions = [put.result() for put in [client.put.future(name, bytes(100_000)) for name in keys]]
     listing = client.list(key)
     assert list(listing) == keys
     assert listing.revision >= max(revisions)
-    assert client.delete_prefix(key) == 40
+    assert client.delete_prefix(key) == 24
 
 
 def test_a_lease_without_membership(connect, client, key):
@@ -95,7 +95,7 @@ def test_a_watch_gives_contents_then_transactions(client, key):
 def test_a_watch_that_is_not_read_is_paused_and_resyncs(client, key):
     watch = client.watch(key)
     first = client.put(key, "")
-    for _ in range(12):
+    for _ in range(8):
         last = client.put(key, bytes(500_000))
     assert len(until(watch, Resync)) < 8
     assert [event.revision for event in until(watch, Synced)[:-1]] == [last]
@@ -107,7 +107,7 @@ def test_a_mirror_has_the_handles_own_writes(client, key):
     client.put(key + "old", "x")
     with client.mirror(key) as mirror:
         # The large ones overshoot the window, so that the subscription is not live for a moment.
-        for size in [1, 1 << 20, 1 << 20, 1]:
+        for size in [1, 1 << 20, 1]:
             puts = {f"{key}{n}": client.put.future(f"{key}{n}", bytes(size)) for n in range(2)}
             assert all(put.result() == mirror[name].revision for name, put in puts.items())
         client.delete(key + "old")

@@ -119,6 +119,7 @@ def test_new_messages_and_new_fields_are_skipped():
         (HELLO + framed(b""), "cut short"),
         (HELLO + framed(b"\x06\x01\x07"), "cut short"),
         (HELLO + framed(b"\x06\x05\x07"), "cut short"),
+        (HELLO + framed(b"\x03\x05\x04\x01\x00\x09a"), "cut short"),
         (HELLO + framed(b"\x10\x00\x00"), "follow"),
         (HELLO + framed(b"\x0d\x0a" + b"\xff" * 9 + b"\x02"), "64 bits"),
         (HELLO + framed(b"\x05\x01\x02"), "neither 0 nor 1"),

@@ -65,6 +65,8 @@ def write_uint(out: bytearray, value: int) -> None:
 
 
 def read_uint(data: bytes, at: int) -> tuple[int, int]:
+    if data[at] < 0x80:
+        return data[at], at + 1
     value = shift = 0
     while (byte := data[at]) > 0x7F and shift < 63:
         value |= (byte & 0x7F) << shift

@@ -27,7 +27,7 @@ _MAX_OPEN = 4096
 _MAX_OPEN_BYTES = 2 << 20  # Also the most that a renewal can find ahead of it.
 _NUMBER_WINDOW = 65_536
 _RETRY_PAUSE = 0.02
-_LAST_ANSWERS = 1.0
+_GRAIN = 0.01  # Calls whose deadlines are this close share a timer.
 # Renewals wait behind nothing, and local reads not behind what needs a master.
 _LEASES, _LOCAL, _OTHERS = range(3)
 
@@ -60,7 +60,7 @@ class Pending:
     sent = 0.0
     in_doubt = False
     ended = False
-    timer: asyncio.TimerHandle | None = None
+    group: set["Pending"]
     committed: wire.Committed | None = None
 
     def __init__(self, operation: wire.Operation, timeout: float, result: Callable[[Any], object]) -> None:
@@ -83,7 +83,8 @@ class Requests:
         self._router = router
         self._subscriptions = subscriptions
         self._ids = itertools.count(1)
-        self._calls: set[Pending] = set()
+        self._calls: dict[float, set[Pending]] = {math.inf: set()}
+        """All that have not ended, by deadline."""
         self._open: dict[int, Pending] = {}
         self._queues: list[deque[Pending]] = [deque(), deque(), deque()]
         self._link: Link | None = None
@@ -114,13 +115,16 @@ class Requests:
             self._end(call)
 
     def close(self) -> None:
-        for call in list(self._calls):
+        for call in [call for group in self._calls.values() for call in group]:
             self._give_up(call, Closed(self._loop.why_closed))
 
     def _start(self, call: Pending) -> None:
-        self._calls.add(call)
-        if call.deadline < math.inf:
-            call.timer = self._loop.aio.call_at(call.deadline, self._timed_out, call)
+        due = call.deadline if call.deadline == math.inf else math.ceil(call.deadline / _GRAIN) * _GRAIN
+        if due not in self._calls:
+            self._calls[due] = set()
+            self._loop.aio.call_at(due, self._timed_out, due)
+        call.group = self._calls[due]
+        call.group.add(call)
         self._queues[call.lane].append(call)
         self.pump()
 
@@ -213,15 +217,16 @@ class Requests:
     def _moved(self) -> None:
         old, self._link = self._link, self._router.link
         if old and any(call.link is old and not (call.is_repeatable or call.numbering) for call in self._open.values()):
-            self._loop.aio.call_later(_LAST_ANSWERS, old.close)
+            self._loop.aio.call_later(1 if old.silent else 5, old.close)  # Only it can still tell their outcomes.
             for call in [call for call in self._open.values() if call.link is old and call.is_repeatable]:
                 self._doubt(call, "the server fell silent")
         elif old:
             old.close()
         self.pump()
 
-    def _timed_out(self, call: Pending) -> None:
-        self._give_up(call, Unavailable(f"timed out: {self._router.diagnosis()}"))
+    def _timed_out(self, due: float) -> None:
+        for call in list(self._calls.pop(due)):
+            self._give_up(call, Unavailable(f"timed out: {self._router.diagnosis()}"))
         self.pump()
 
     def _give_up(self, call: Pending, error: Unavailable) -> None:
@@ -236,10 +241,8 @@ class Requests:
         if call.ended:
             return
         call.ended = True
-        self._calls.remove(call)
+        call.group.remove(call)
         self._close_attempt(call)
-        if call.timer:
-            call.timer.cancel()
         if call.numbering:
             call.numbering.end(call.number)
         if call.future.done():

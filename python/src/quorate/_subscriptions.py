@@ -30,8 +30,8 @@ class Feed(ABC):
         checked(_TOPICS, self.topics)
         checked(codec_of(int), after or 0)
         self.cursor = after
-        self.id = self.updates = self.owed = 0
-        self.live = False
+        self.id = self.updates = self.owed = self.unconsumed = 0
+        self.live = self.deferred = False
         self.ready = asyncio.Event()
         self.error: QuorateError | None = None
 
@@ -66,6 +66,13 @@ class Subscriptions:
         feed.id, feed.owed, feed.live = next(self._ids), 0, False
         self._feeds[feed.id] = feed
         self._behind.add(feed)
+        self._subscribe(feed)
+
+    def _subscribe(self, feed: Feed) -> None:
+        # Each move brings a whole new window, which must not pile up in front of a slow reader.
+        feed.deferred = feed.unconsumed >= _WINDOW
+        if feed.deferred:
+            return
         self._unanswered.add(feed.id)
         fresh = feed.cursor is None or not feed.updates
         self._send(wire.Subscribe(wire.Subscription(feed.id, feed.topics, _WINDOW, fresh, feed.once, feed.cursor)))
@@ -101,7 +108,7 @@ class Subscriptions:
 
     def when_shown(self, link: Link, revision: int, then: Callable[[], None]) -> None:
         """Calls back once every view has a write that `link` has confirmed."""
-        if not self._views or (link is self._router.link and self._views.isdisjoint(self._behind)):
+        if not self._views or (link is self._router.usable() and self._views.isdisjoint(self._behind)):
             then()
             return
         if not self._held:
@@ -131,7 +138,8 @@ class Subscriptions:
         update = message.update
         if feed := self._feeds.get(update.id):
             self._unanswered.discard(update.id)
-            feed.apply(update, partial(self._credit, update.id, update.cost))
+            feed.unconsumed += update.cost
+            feed.apply(update, partial(self._credit, feed, update.id, update.cost))
             if update.id not in self._feeds:
                 return
             feed.updates += 1
@@ -144,12 +152,15 @@ class Subscriptions:
                 self._views.add(feed)
             self._release()
 
-    def _credit(self, subscription: int, cost: int) -> None:
-        if feed := self._feeds.get(subscription):
+    def _credit(self, feed: Feed, subscription: int, cost: int) -> None:
+        feed.unconsumed -= cost
+        if subscription in self._feeds:
             feed.owed += cost
             if feed.owed >= _WINDOW // 4:
                 self._send(wire.Credit(subscription, feed.owed))
                 feed.owed = 0
+        elif feed.deferred and feed.id in self._feeds:
+            self._subscribe(feed)
 
     def _progressed(self, link: Link, progress: wire.Progress) -> None:
         for feed in self._feeds.values():
