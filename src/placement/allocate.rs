@@ -3,7 +3,8 @@
 //! The best server is chosen without regard to throttles, or the quickest would get the most. A copy that must wait is
 //! planned there, counts there, and queues at the gate that is closed.
 
-use super::ledger::{Gates, Seat};
+use super::ledger::Seat;
+use super::plans::Plan;
 use super::policy::NO_LIMIT;
 use super::rules::{Rule, Seeker};
 use super::{Placer, back_off};
@@ -14,14 +15,6 @@ use std::time::Duration;
 
 /// How often in a row a copy that misses writes goes back to the same server.
 const RETURNS: u32 = 3;
-
-pub(super) struct Plan {
-    pub position: usize,
-    pub seat: Seat,
-    /// It is chosen afresh once the placer's generation has moved on.
-    generation: u64,
-    queued: Option<Gates>,
-}
 
 /// What becomes of an unassigned copy.
 #[derive(Clone, Copy)]
@@ -69,7 +62,7 @@ impl Placer {
     pub(super) fn forget(&mut self, id: ShardId) -> Vec<Plan> {
         self.blocked.remove(&id);
         self.repair.forget(id);
-        let plans = self.plans.remove(&id).unwrap_or_default();
+        let plans = self.plans.take(id);
         for plan in &plans {
             self.ledger.count_copy(id.index, plan.position, plan.seat, -1);
             self.balancer.resume();
@@ -79,19 +72,16 @@ impl Placer {
 
     /// Lets the next shard through a gate that has room.
     pub(super) fn admit(&mut self, draft: &mut Draft, now: Time) {
-        let Some(&(seat, gate)) = self.ledger.opened.first() else { return };
-        self.spend(4);
-        let has_room = self.ledger.room((seat, gate)) > 0;
-        let Some((shard, gates)) = self.ledger.nodes[seat].queues[gate as usize].pop_front_if(|_| has_room) else {
+        let Some(&gate) = self.ledger.opened.first() else { return };
+        self.spend(10);
+        let Some((shard, gates)) = self.ledger.dequeue(gate) else {
             self.ledger.opened.pop_first();
             return;
         };
         if let Some(other) = self.ledger.closed(gates) {
             return self.ledger.enqueue(other, shard, gates);
         }
-        let mut plans = self.plans.get_mut(&shard).into_iter().flatten();
-        if let Some(plan) = plans.find(|plan| plan.queued == Some(gates)) {
-            plan.queued = None;
+        if self.plans.dequeue(shard, gates) {
             self.visit(draft, shard, now);
         }
     }
@@ -134,7 +124,7 @@ impl Placer {
         }
         let index = &self.ledger.indices[&shard.id.index];
         let fits = |copies: usize, limit: u32| limit == NO_LIMIT || copies <= limit as usize * self.ledger.usable.len();
-        (shard.copies[0].holder().is_some() || self.plans.contains_key(&shard.id))
+        (shard.copies[0].holder().is_some() || !self.plans.of(shard.id).is_empty())
             && shard.in_sync.is_empty()
             && fits(index.index.shards as usize * shard.copies.len(), index.policy.per_node)
             && fits(draft.state().routing.health().copies(), self.ledger.policy.per_node)
@@ -267,7 +257,7 @@ impl Placer {
             }
         }
         self.ledger.count_copy(shard.id.index, position, seat, 1);
-        self.plans.entry(shard.id).or_default().push(Plan { position, seat, generation: self.generation, queued });
+        self.plans.add(shard.id, Plan { position, seat, generation: self.generation, queued });
         false
     }
 

@@ -138,8 +138,7 @@ impl Placer {
             None => self.first_unassigned(&state.routing)?,
         };
         // Its own reservation must not count against it.
-        let plans = self.plans.get(&shard.id).into_iter().flatten();
-        let plan = plans.filter(|plan| plan.position == position).map(|plan| plan.seat).next();
+        let plan = self.plans.of(shard.id).iter().find(|plan| plan.position == position).map(|plan| plan.seat);
         plan.inspect(|&seat| self.ledger.count_copy(shard.id.index, position, seat, -1));
         let explanation = self.explain_copy(&state.routing, shard.clone(), position, plan, now);
         plan.inspect(|&seat| self.ledger.count_copy(shard.id.index, position, seat, 1));
@@ -149,7 +148,7 @@ impl Placer {
     fn first_unassigned(&self, routing: &Routing) -> Result<(Arc<Shard>, usize), Refusal> {
         let vacant =
             |shard: &Arc<Shard>| Some((shard.clone(), shard.copies.iter().position(|copy| copy.holder().is_none())?));
-        let known = self.blocked.iter().chain(self.plans.keys()).filter_map(|id| routing.shard(*id));
+        let known = self.blocked.iter().copied().chain(self.plans.shards()).filter_map(|id| routing.shard(id));
         let mut shards = known.chain(routing.shards_from(std::ops::Bound::Unbounded));
         let found = (routing.health().unassigned > 0).then(|| shards.find_map(vacant)).flatten();
         found.ok_or_else(|| Reason::Invalid.because("no copy is unassigned; name an index and a shard to explain"))

@@ -3,7 +3,8 @@
 use super::policy::{IndexPolicy, Policy};
 use crate::state::routing::{Holder, Index, IndexId, Shard, ShardCopy, ShardId};
 use crate::state::{ClusterState, LeaseId, Member, NodeId, Text, Time};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
 /// A server's position in the ledger's tables.
@@ -34,8 +35,8 @@ pub(super) struct Node {
     pub class: u64,
     pub primaries: u32,
     pub recoveries: [u32; 3],
-    /// The shards that wait at each gate.
-    pub queues: [VecDeque<(ShardId, Gates)>; 3],
+    /// The shards that wait at each gate. The lowest goes first, which keeps a publication's changes close together.
+    pub queues: [BinaryHeap<Reverse<(ShardId, Gates)>>; 3],
     /// How many moves to it have failed in a row, and until when it therefore gets none.
     pub failed_moves: u32,
     pub rests_until: Option<Time>,
@@ -190,8 +191,14 @@ impl Ledger {
         gates.into_iter().find(|gate| self.room(*gate) == 0)
     }
 
+    /// The next shard at a gate, if that has room.
+    pub fn dequeue(&mut self, (seat, gate): (Seat, Gate)) -> Option<(ShardId, Gates)> {
+        let has_room = self.room((seat, gate)) > 0;
+        has_room.then(|| self.nodes[seat].queues[gate as usize].pop()).flatten().map(|Reverse(next)| next)
+    }
+
     pub fn enqueue(&mut self, (seat, gate): (Seat, Gate), shard: ShardId, gates: Gates) {
-        self.nodes[seat].queues[gate as usize].push_back((shard, gates));
+        self.nodes[seat].queues[gate as usize].push(Reverse((shard, gates)));
     }
 
     fn count_recovery(&mut self, seat: Seat, gate: Gate, sign: i32) {

@@ -11,6 +11,7 @@ mod indices;
 mod ledger;
 mod lifecycle;
 pub mod limits;
+mod plans;
 mod policy;
 mod repair;
 mod respread;
@@ -29,11 +30,11 @@ use crate::state::encoding::Encode;
 use crate::state::routing::{Routing, RoutingChange, Shard, ShardHealth, ShardId};
 use crate::state::settings::CLUSTER_BLOCKS_READ_ONLY;
 use crate::state::{Change, ClusterState, Draft, LeaseId, Reason, Refusal, Revision, Time, Token};
-use allocate::Plan;
+
 use ledger::Ledger;
 use policy::{Effective, Policy};
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Bound::{self, Excluded, Unbounded};
 use std::ops::RangeBounds;
 use std::time::Duration;
@@ -68,7 +69,7 @@ pub struct Placer {
     next_rest_end: Time,
     /// Failures up to this revision cause no back-off.
     forgiven: Revision,
-    plans: BTreeMap<ShardId, Vec<Plan>>,
+    plans: plans::Plans,
     generation: u64,
 
     repair: repair::Repair,
@@ -96,7 +97,7 @@ impl Placer {
             timers: BTreeSet::new(),
             next_rest_end: Time::NEVER,
             forgiven: Revision(0),
-            plans: BTreeMap::new(),
+            plans: Default::default(),
             generation: 0,
             repair: Default::default(),
             balancer: Default::default(),
@@ -261,7 +262,7 @@ impl Placer {
     fn replan(&mut self, state: &ClusterState) {
         self.generation += 1;
         self.ledger.nodes.iter_mut().for_each(|node| node.queues = Default::default());
-        self.revisit(Vec::from_iter(self.plans.keys().copied().take(LONGEST_LIST + 1)));
+        self.revisit(Vec::from_iter(self.plans.shards().take(LONGEST_LIST + 1)));
         self.spend(10 * state.routing.indices().len());
         state.routing.indices().for_each(|index| self.balancer.touch(index.id));
         self.repair.touch();

@@ -181,8 +181,7 @@ impl Placer {
             ShardCopy::Unassigned(_) => link.behind.is_none() && (position > 0 || shard.in_sync.is_empty()),
             _ => self.movable(shard, position).is_some(),
         };
-        let is_planned =
-            self.plans.get(&link.shard).is_some_and(|plans| plans.iter().any(|one| one.position == position));
+        let is_planned = self.plans.of(link.shard).iter().any(|one| one.position == position);
         (is_free && !is_planned && self.ledger.spot(copy) == link.from && self.is_enabled(shard, position))
             .then_some(Move { shard: link.shard, position, from: link.from, to })
     }

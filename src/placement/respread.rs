@@ -23,7 +23,7 @@ struct Choice<'a> {
 impl Placer {
     /// The fewest moves after which the copy at `position` has a server, and no copy of the shard breaks a rule.
     pub(super) fn respread(&self, shard: &Shard, position: usize) -> Option<Vec<Move>> {
-        if self.ledger.zones.len() < 2 || self.plans.contains_key(&shard.id) || self.source(shard).is_none() {
+        if self.ledger.zones.len() < 2 || !self.plans.of(shard.id).is_empty() || self.source(shard).is_none() {
             return None;
         }
         let mut movers = Vec::new();

@@ -99,7 +99,7 @@ impl Seeker<'_> {
 impl Placer {
     pub(super) fn seeker<'a>(&'a self, shard: &'a Shard, position: usize) -> Seeker<'a> {
         let others = shard.copies.iter().enumerate().filter(|(other, _)| *other != position);
-        let planned = self.plans.get(&shard.id).into_iter().flatten().filter(|plan| plan.position != position);
+        let planned = self.plans.of(shard.id).iter().filter(|plan| plan.position != position);
         Seeker {
             index: &self.ledger.indices[&shard.id.index],
             shard,

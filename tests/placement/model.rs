@@ -5,7 +5,7 @@ use quorate::state::routing::{RoutingChange, ShardCopy};
 use quorate::state::*;
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// Sees each publication, and the state before it.
 pub type Observer = Box<dyn FnMut(&ClusterState, &Publication)>;
@@ -129,11 +129,7 @@ impl Model {
     }
 
     pub fn slice(&mut self) {
-        let took = self.publish(|placer, draft, now| {
-            let start = Instant::now();
-            placer.work(draft, now);
-            start.elapsed()
-        });
+        let took = self.publish(|placer, draft, now| cpu_time(|| placer.work(draft, now)));
         self.slices.push(took);
     }
 
@@ -169,6 +165,14 @@ impl Model {
         }
         panic!("the placer keeps setting timers");
     }
+}
+
+/// How much of this thread's processor time something takes.
+pub fn cpu_time(run: impl FnOnce()) -> Duration {
+    let now = || Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime)).unwrap();
+    let start = now();
+    run();
+    now() - start
 }
 
 pub fn edits(settings: &[(&str, &str)]) -> Vec<(Text, Option<Text>)> {
