@@ -17,6 +17,7 @@ use crate::wire::PlacementRequest;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 /// What the application is to do with a copy. For each copy they come in this order, with `Promote` and `Demote` in
 /// turns, any number of times.
@@ -48,7 +49,8 @@ impl Server {
         if handle.duties.hosts_shards.swap(true, Ordering::Relaxed) {
             return refused(handle, Reason::Exists.because("this server's orders have been asked for already"));
         }
-        let wish = cluster.wish(vec![Topic::Routing]);
+        // A server may look for its cluster for any length of time.
+        let wish = cluster.with_timeout(Duration::MAX).wish(vec![Topic::Routing]);
         let mut host =
             Host { cluster, reported: Some(Vec::from_iter(stored)), stored: BTreeMap::new(), open: BTreeMap::new() };
         let orders = Subscription::new(handle, Some(wish), move |notice, out| {

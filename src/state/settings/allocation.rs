@@ -43,6 +43,9 @@ settings! {
     /// The most primaries that one server starts at once, empty or from its own disk.
     CLUSTER_ROUTING_ALLOCATION_NODE_INITIAL_PRIMARIES_RECOVERIES: u32 =
         "cluster.routing.allocation.node_initial_primaries_recoveries", default("4"), dynamic();
+    /// Placement does not go by free disk space, so this can only be off.
+    CLUSTER_ROUTING_ALLOCATION_DISK_THRESHOLD_ENABLED: bool = "cluster.routing.allocation.disk.threshold_enabled",
+        default("false"), dynamic(), within("false", "false");
     /// Whether tasks without a server are given one.
     CLUSTER_PERSISTENT_TASKS_ALLOCATION_ENABLE: TaskAllocationEnable = "cluster.persistent_tasks.allocation.enable",
         default("all"), dynamic();

@@ -185,6 +185,19 @@ fn a_rolling_restart_moves_no_data_and_a_new_server_gets_its_share() {
 }
 
 #[test]
+fn orders_wait_for_a_master_for_longer_than_a_call_does() {
+    let mut local = LocalCluster::start(3).unwrap();
+    local.partition(&[0]);
+    local.restart(0).unwrap();
+    let mut orders = local.server(0).shards();
+    assert_eq!(local.cluster(0).fetch_state().wait().unwrap_err().kind(), ErrorKind::Unavailable);
+    local.heal();
+    local.settle().unwrap();
+    local.cluster(0).create_index("a", on(0).replicas(0)).wait().unwrap();
+    assert_eq!(*start(&mut orders).source(), Source::Empty);
+}
+
+#[test]
 fn a_dry_run_shows_what_a_move_would_do() {
     let local = LocalCluster::start(2).unwrap();
     let (_primary, _orders) = with_primary(&local);
