@@ -96,7 +96,7 @@ fn a_plain_server_starts_its_copies_at_once() {
         "node.name=plain".into(),
         "node.roles=data".into(),
         "transport.port=0".into(),
-        "http.port=0".into(),
+        "http.enabled=false".into(),
         format!("discovery.seed_hosts={}", local.addresses()[0]),
         format!("path.data={}", folder.path().display()),
     ];
