@@ -2,7 +2,6 @@
 
 use crate::rig::{Rig, keys};
 use serde_json::{Value, json};
-use std::io::{Read, Write};
 
 const NO_MASTER: &str = "cluster_manager_not_discovered_exception";
 
@@ -110,22 +109,14 @@ fn waiting_requests_leave_room_for_others() {
     let rig = Rig::start(1);
     let http = rig.http(0);
     let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
-    let wait = |_| {
-        let mut stream = http.connect();
-        stream.write_all(b"GET /_cluster/health/later?timeout=5m HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
-        stream
-    };
-    let waiting = Vec::from_iter((0..(descriptors / 32).min(2048) + 1).map(wait));
-    let probe = || http.ask("GET /_cluster/health/later?timeout=1ms");
-    let refusal = std::iter::repeat_with(probe).take(1000).find(|reply| reply.status != 408);
-    refusal.expect("no wait was refused").fails(429, "rejected_execution_exception");
-
-    http.ask("PUT /later?wait_for_active_shards=0").ok();
-    for mut stream in waiting {
-        let mut status = [0; 12];
-        stream.read_exact(&mut status).unwrap();
-        assert!(matches!(&status, b"HTTP/1.1 200" | b"HTTP/1.1 429"), "{status:?}");
+    let places = (descriptors / 32).min(2048) as usize;
+    let (sender, replies) = std::sync::mpsc::channel();
+    for sender in std::iter::repeat_n(sender, places + 1) {
+        std::thread::spawn(move || sender.send(http.ask("GET /_cluster/health/later?timeout=5m")));
     }
+    replies.recv().unwrap().fails(429, "rejected_execution_exception");
+    http.ask("PUT /later?wait_for_active_shards=0").ok();
+    assert_eq!(replies.iter().filter(|reply| reply.status == 200).count(), places);
 }
 
 #[test]

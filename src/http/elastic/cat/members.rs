@@ -60,9 +60,9 @@ fn node_columns() -> Vec<Column<Node>> {
             row.member.http_address().map_or(Cell::text("-"), Cell::text)
         }).extra(),
         left("version", "v", "the answering server's version", |_| Cell::text(VERSION)).extra(),
-        right("disk.total", "dt,diskTotal", "size of its data's disk", |row| row.disk(|it| Cell::Bytes(it.total))).extra(),
-        right("disk.used", "du,diskUsed", "how much of it is used", |row| row.disk(|it| Cell::Bytes(it.used))).extra(),
-        right("disk.avail", "d,da,disk,diskAvail", "how much is free", |row| row.disk(|it| Cell::Bytes(it.free))).extra(),
+        right("disk.total", "dt,diskTotal", "its data disk's size", |row| row.disk(|it| Cell::Bytes(it.total))).extra(),
+        right("disk.used", "du,diskUsed", "what is used", |row| row.disk(|it| Cell::Bytes(it.used))).extra(),
+        right("disk.avail", "d,da,disk,diskAvail", "what is free", |row| row.disk(|it| Cell::Bytes(it.free))).extra(),
         right("disk.used_percent", "dup,diskUsedPercent", "the share that is used", |row| {
             row.disk(|it| Cell::Decimal(it.used_percent()))
         }).extra(),
@@ -81,7 +81,7 @@ fn node_columns() -> Vec<Column<Node>> {
         right("ram.percent", "rp,ramPercent", "the share of the machine's memory in use", |row| {
             row.share("host_memory_used_bytes", row.gauges.get("host_memory_bytes"))
         }),
-        right("ram.max", "rm,ramMax", "the machine's memory", |row| row.gauge("host_memory_bytes", Cell::Bytes)).extra(),
+        right("ram.max", "rm,ramMax", "all its memory", |row| row.gauge("host_memory_bytes", Cell::Bytes)).extra(),
         right("file_desc.current", "fdc,fileDescriptorCurrent", "open files", |row| {
             row.gauge("process_open_files", Cell::Number)
         }).extra(),

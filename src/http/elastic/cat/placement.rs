@@ -47,10 +47,10 @@ fn index_columns() -> Vec<Column<(Arc<Index>, Colour)>> {
         left("index", "i,idx", "the index's name", |(index, _)| Cell::text(&index.name)),
         left("uuid", "id,uuid", "its UUID", |(index, _)| Cell::Text(select::index_uuid(index))),
         right("pri", "p,shards.primary,shardsPrimary", "its shards", |(index, _)| Cell::Number(index.shards.into())),
-        right("rep", "r,shards.replica,shardsReplica", "replicas of each", |(it, _)| Cell::Number(it.replicas().into())),
+        right("rep", "r,shards.replica,shardsReplica", "replicas each", |(it, _)| Cell::Number(it.replicas().into())),
         right("docs.count", "dc,docsCount", NO_DOCUMENTS, |_| Cell::Number(0)),
         right("docs.deleted", "dd,docsDeleted", NO_DOCUMENTS, |_| Cell::Number(0)),
-        left("creation.date", "cd", "when it was made, in Unix milliseconds", |(it, _)| Cell::Number(it.created)).extra(),
+        left("creation.date", "cd", "its creation, in Unix milliseconds", |(it, _)| Cell::Number(it.created)).extra(),
         left("creation.date.string", "cds", "the same as a date, in UTC", |(index, _)| {
             Cell::text(&SettingsJson::of_index(index, true).0["index.creation_date_string"])
         }).extra(),
