@@ -58,7 +58,17 @@ pub enum Event {
 impl Cluster {
     /// [`Event::Joined`] for each present member, oldest first; the master; [`Event::Synced`]; then every event.
     pub fn events(&self) -> Subscription<Event> {
-        let (mut teller, wish) = (Teller::default(), self.wish(vec![Topic::Servers, Topic::Clients, Topic::Events]));
+        self.tell_events(Teller::default())
+    }
+
+    /// Like [`events`](Self::events), with [`Event::Synced`] also after each transaction's events. Every listener sees
+    /// the same revisions there, so they can serve as positions in the stream.
+    pub fn events_with_revisions(&self) -> Subscription<Event> {
+        self.tell_events(Teller { marks_revisions: true, ..Teller::default() })
+    }
+
+    fn tell_events(&self, mut teller: Teller) -> Subscription<Event> {
+        let wish = self.wish(vec![Topic::Servers, Topic::Clients, Topic::Events]);
         let events = Subscription::new(&self.handle, Some(wish), move |notice, out| {
             match notice {
                 Notice::Update(_, update) => teller.tell(&update, out),
@@ -89,6 +99,7 @@ struct Teller {
     /// Contents that are still arriving.
     loading: Option<ClusterState>,
     has_synced: bool,
+    marks_revisions: bool,
 }
 
 impl Teller {
@@ -97,7 +108,12 @@ impl Teller {
             self.loading = Some(ClusterState::default());
         }
         let Some(loading) = &mut self.loading else {
-            return update.changes.iter().for_each(|change| self.tell_change(change, out));
+            for transaction in update.changes.chunk_by(|_, next| !matches!(next, Change::Begin(_))) {
+                let before = out.len();
+                transaction.iter().for_each(|change| self.tell_change(change, out));
+                out.extend((self.marks_revisions && out.len() > before).then(|| Event::Synced(self.told.revision())));
+            }
+            return;
         };
         update.changes.iter().for_each(|change| loading.apply(change));
         if let Some((reached, new)) = update.reached.and_then(|reached| Some((reached, self.loading.take()?))) {

@@ -7,7 +7,7 @@ use crate::certs::Role;
 use crate::{Cluster, LeaseId, Revision};
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequest, OptionalFromRequestParts, Path, Request};
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::Response;
 use serde_json::Value;
 use std::sync::Arc;
@@ -23,6 +23,7 @@ pub struct Call {
     pub cluster: Cluster,
     /// The rest of the path, decoded: a key, a prefix, a lock, a lease or a topic.
     pub name: String,
+    pub headers: HeaderMap,
     pub body: Bytes,
     role: Role,
     parameters: Vec<(String, String)>,
@@ -43,6 +44,7 @@ impl FromRequest<Arc<App>> for Call {
             body: axum::body::to_bytes(body, usize::MAX).await.map_err(Problem::internal)?,
             role: head.extensions.get().copied().unwrap_or(Role::Read),
             parameters: form_urlencoded::parse(head.uri.query().unwrap_or("").as_bytes()).into_owned().collect(),
+            headers: head.headers,
             is_pretty: false,
         };
         call.require(if head.method.is_safe() { Role::Read } else { Role::Write })?;
@@ -120,6 +122,11 @@ impl Call {
     /// Ends once a master has confirmed that this server's state holds every acknowledged write.
     pub async fn catch_up(&self) -> Result<(), Problem> {
         Ok(self.cluster.get("-").await.map(drop)?)
+    }
+
+    /// For JSON whose cost follows the size of the state: it is made on another thread.
+    pub async fn render(self, make: impl FnOnce(&Self) -> Result<Value, Problem> + Send + 'static) -> Answer {
+        tokio::task::spawn_blocking(move || self.json(make(&self)?)).await.map_err(Problem::internal)?
     }
 
     pub fn json(&self, value: Value) -> Answer {

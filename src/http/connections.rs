@@ -19,7 +19,7 @@ use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -48,6 +48,7 @@ pub async fn serve(front: Front, app: Arc<App>, routes: Router) -> io::Result<()
     let gate = Arc::new(Gate { app, routes: TowerToHyperService::new(routes), names, tls: security.tls });
     let (listener, mut open) = (TcpListener::from_std(listener)?, JoinSet::new());
     loop {
+        gate.app.traffic.connections.set(open.len() as i64);
         tokio::select! {
             _ = &mut closing => break,
             _ = &mut stopped => break,
@@ -99,8 +100,10 @@ impl Gate {
     }
 
     async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin, role: Role) {
-        let service = service_fn(|request| async move {
+        let service = service_fn(|request: Request<Incoming>| async move {
+            let (start, is_read) = (Instant::now(), request.method().is_safe());
             let mut response = self.answer(request, role).await.unwrap_or_else(IntoResponse::into_response);
+            self.app.traffic.count(is_read, response.status(), start.elapsed());
             let headers = response.headers_mut();
             headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
             headers.insert(RESOURCE_POLICY, HeaderValue::from_static("same-origin"));

@@ -71,8 +71,7 @@ pub async fn holder(call: Call) -> Answer {
 pub async fn locks(call: Call) -> Answer {
     call.takes_only(&[])?;
     call.catch_up().await?;
-    let render = move || call.json(call.cluster.state().locks().map(lock_json).collect());
-    tokio::task::spawn_blocking(render).await.map_err(Problem::internal)?
+    call.render(|call| Ok(call.cluster.state().locks().map(lock_json).collect())).await
 }
 
 fn lock_json((name, holder, waiting): (&str, Holder, usize)) -> Value {

@@ -134,11 +134,6 @@ impl Server {
         let command = Command::Update { ticket, update, priority, timeout: deadline };
         self.cluster.handle.ask(ticket, command, |reply| committed(outcome(reply)?).ok_or_else(Error::unexpected))
     }
-
-    /// Stops it as a crash would.
-    pub(crate) fn kill(&self) {
-        self.cluster.handle.address.fail("it was killed".into());
-    }
 }
 
 /// Runs the application's code on the loop. A panic there is its own refusal, and not the node's end.

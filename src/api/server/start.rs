@@ -81,8 +81,10 @@ pub(super) fn spawn(builder: ServerBuilder) -> Result<Server> {
     let lease = settings.get(&settings::NODE_LEASE);
     let session =
         Session::new(SessionOptions { route: Route::Local, profile: Some(profile), lease, seed: host::random()? }, now);
+    let bound = SocketAddr::new(resolved.bind, port);
+    let published = if bound == address { String::new() } else { format!(" (published as {address})") };
     log::info!(
-        "[{}] listening on {address}, with the id {} and its data in {data_dir:?}",
+        "[{}] listening on {bound}{published}, with the id {} and its data in {data_dir:?}",
         me.name.escape_debug(),
         me.id
     );

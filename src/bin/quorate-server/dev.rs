@@ -50,7 +50,8 @@ pub fn run(count: u16, arguments: &Arguments, config: &Config) -> anyhow::Result
     listen(&ports, config, news);
 
     let (mut running, mut waiting) = (ports.len(), (0..ports.len()).map(name).collect::<BTreeSet<_>>());
-    let mut failure = None;
+    let (mut failure, mut page) = (None, None);
+    let scheme = if config.settings().is_set(&settings::SECURITY_CERTS) { "https" } else { "http" };
     // It outlives its servers, which may be started again by hand.
     while running > 0 || !tethers.is_empty() {
         match inbox.recv()? {
@@ -72,6 +73,13 @@ pub fn run(count: u16, arguments: &Arguments, config: &Config) -> anyhow::Result
             }
             News::Event(event) if !tethers.is_empty() => {
                 describe(&event).into_iter().for_each(|line| println!("{line}"));
+                if let Event::Joined(member) = &event
+                    && let Some(address) = member.http_address()
+                {
+                    let url = format!("{scheme}://{address}");
+                    println!("{} serves HTTP at {url}", Printable(member.name()));
+                    page = page.filter(|_| member.name() != name(0)).or(Some(url));
+                }
                 if matches!(&event, Event::Joined(member) if waiting.remove(member.name()) && waiting.is_empty()) {
                     let cli = quote(&program.with_file_name("quorate").to_string_lossy());
                     let cli = if program.with_file_name("quorate").exists() {
@@ -79,6 +87,7 @@ pub fn run(count: u16, arguments: &Arguments, config: &Config) -> anyhow::Result
                     } else {
                         "cargo run --release --bin quorate --"
                     };
+                    page.iter().for_each(|url| println!("The status page is at {url}/_ui"));
                     println!("The cluster is ready. Ctrl-C stops it. In another terminal, try:");
                     ["put greeting hello", "get greeting", "nodes"]
                         .iter()
@@ -116,6 +125,12 @@ fn server_arguments(index: usize, ports: &[u16], arguments: &Arguments, config: 
         format!("transport.port={port}"),
         format!("cluster.initial_master_nodes={}", (0..ports.len()).map(name).collect::<Vec<_>>().join(",")),
     ];
+    // Each has the port that goes with its own, if that is free, so that the first is always at the first.
+    let http_port = Settings::default().get(&settings::HTTP_PORT).nth(index);
+    let is_free = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
+    if cfg!(feature = "http") && !config.settings().is_set(&settings::HTTP_PORT) {
+        settings.push(format!("http.port={}", http_port.filter(is_free).unwrap_or(0)));
+    }
     settings.extend(data.map(|data| format!("path.data={}", data.display())));
     settings
         .extend(arguments.settings.iter().filter(|setting| !setting.trim_start().starts_with("path.data")).cloned());
