@@ -4,9 +4,8 @@ use super::App;
 use super::bounds::{HEAD_BYTES, PATIENCE};
 use super::origin::Names;
 use super::problem::Problem;
-use crate::api::server::Front;
+use crate::api::server::{Front, Tls, role_of};
 use crate::certs::Role;
-use crate::runtime::tls::{Tls, role_of};
 use axum::Router;
 use axum::http::{HeaderName, HeaderValue, Request, header};
 use axum::response::{IntoResponse, Response};
@@ -43,8 +42,8 @@ struct Gate {
 }
 
 pub async fn serve(front: Front, app: Arc<App>, routes: Router) -> io::Result<()> {
-    let Front { listener, cluster, name, config, security, mut closing, mut stopped } = front;
-    let names = Names::new(config.settings(), &name, listener.local_addr()?.ip(), security.tls.is_some());
+    let Front { listener, cluster, name, host_names, security, mut closing, mut stopped, .. } = front;
+    let names = Names::new(&host_names, &name, listener.local_addr()?.ip(), security.tls.is_some());
     let gate = Arc::new(Gate { app, routes: TowerToHyperService::new(routes), names, tls: security.tls });
     let (listener, mut open) = (TcpListener::from_std(listener)?, JoinSet::new());
     loop {

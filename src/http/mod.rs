@@ -90,12 +90,12 @@ fn serve(front: Front) -> std::io::Result<()> {
 
 fn routes(app: Arc<App>, config: &Config) -> Router {
     let elastic = elastic::router(app.cluster.clone(), config);
-    let keys = get(keys::get).put(keys::put).delete(keys::delete);
+    let keys = get(keys::get).delete(keys::delete);
     let lock = get(leases::holder).post(leases::lock).delete(leases::unlock);
     Router::new()
         .route("/_kv", keys.clone())
-        .route("/_kv/", keys.clone())
-        .route("/_kv/{*name}", keys)
+        .route("/_kv/", keys.clone().put(keys::put))
+        .route("/_kv/{*name}", keys.put(keys::put))
         .route("/_txn", post(keys::transact))
         .route("/_leases", post(leases::take))
         .route("/_leases/{name}", put(leases::renew).delete(leases::end))

@@ -4,7 +4,6 @@
 //! its own DNS name at this server, but that name then shows in `Host`.
 
 use super::problem::Problem;
-use crate::state::settings::{HTTP_ALLOWED_HOSTS, NETWORK_HOST, NETWORK_PUBLISH_HOST, Settings};
 use axum::http::{Request, header};
 use std::net::IpAddr;
 
@@ -16,10 +15,8 @@ pub struct Names {
 }
 
 impl Names {
-    pub fn new(settings: &Settings, node_name: &str, bound: IpAddr, has_tls: bool) -> Self {
-        let allowed = settings.get(&HTTP_ALLOWED_HOSTS);
-        let mut names: Vec<String> = allowed.iter().map(|name| split(name).0.into()).collect();
-        names.extend(settings.get(&NETWORK_PUBLISH_HOST).into_iter().chain([settings.get(&NETWORK_HOST)]));
+    pub fn new(configured: &[String], node_name: &str, bound: IpAddr, has_tls: bool) -> Self {
+        let mut names: Vec<String> = configured.iter().map(|name| split(name).0.into()).collect();
         if !bound.is_loopback() {
             names.extend(sysinfo::System::host_name().into_iter().chain([node_name.into()]));
         }
@@ -78,9 +75,7 @@ mod tests {
 
     #[test]
     fn off_loopback_any_address_passes_but_only_known_names() {
-        let mut settings = Settings::default();
-        settings.set("http.allowed_hosts", "Proxy.example:8080").unwrap();
-        let names = Names::new(&settings, "a", [0, 0, 0, 0].into(), false);
+        let names = Names::new(&["Proxy.example:8080".into()], "a", [0, 0, 0, 0].into(), false);
         let passes = |host| names.check(&Request::get("/").header("host", host).body(()).unwrap()).is_ok();
         assert!(["192.0.2.1:4847", "[2001:db8::1]", "a:4847", "proxy.example", "localhost"].into_iter().all(passes));
         assert!(!["other.example", "a.example:4847", "192.0.2.1.example"].into_iter().any(passes));

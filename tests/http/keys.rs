@@ -85,7 +85,7 @@ fn bad_input_is_refused_with_its_cause_and_changes_nothing() {
 
 #[test]
 fn without_a_master_a_write_is_refused_and_only_local_reads_work() {
-    let mut local = servers(2);
+    let mut local = servers(3);
     let web = web(&local, 0);
     web.send("PUT /_kv/a", "1").ok();
     web.call("GET /_ready").ok();
@@ -103,14 +103,15 @@ fn without_a_master_a_write_is_refused_and_only_local_reads_work() {
 
 #[test]
 fn a_write_that_was_published_but_not_committed_is_unknown() {
-    // Whether the write is taken before the server misses its peer is a race, so this tries until it is.
-    let mut local = servers(2);
+    // Whether the write is taken before the server misses its peers is a race, so this tries until it is.
+    let mut local = servers(3);
     let reply = eventually("a write is left in doubt", || {
         local.heal();
         local.settle().unwrap();
         let master = local.master().unwrap();
         local.partition(&[master]);
-        Some(web(&local, master).send("PUT /_kv/a?timeout=200ms", "1")).filter(|reply| reply.status != 503)
+        Some(web(&local, master).send("PUT /_kv/a?timeout=200ms", "1"))
+            .filter(|reply| ![200, 503].contains(&reply.status))
     });
     assert_eq!((reply.status, &reply.json()["outcome"]), (504, &json!("unknown")));
 }

@@ -27,6 +27,10 @@ fn operation(line: &str) -> Option<&'static Value> {
     operations().find(|(its_method, template, _)| its_method == method && fits(template)).map(|(.., it)| it)
 }
 
+pub fn has_timeout(line: &str) -> bool {
+    operation(line).is_some_and(|operation| operation.get("parameters").is_some())
+}
+
 /// Knows just the keywords that the document uses, and refuses any other.
 fn check(schema: &Value, value: &Value) -> Result<(), String> {
     let schema = resolve(schema);

@@ -44,11 +44,11 @@ fn the_page_follows_the_cluster_and_shows_text_as_text() {
     cluster.create_task("nightly-export", "export", "").wait().unwrap();
     let _guard = worker.cluster().elect("scheduler", "10.0.0.5:8080").wait().unwrap();
     cluster.put("config/limit", "100").wait().unwrap();
-    for (name, shards, replicas) in [("orders", 6, 1), ("users", 3, 2), ("sessions", 4, 1)] {
+    for (name, shards, replicas) in [("orders", 6, 1), ("users", 3, 1), ("sessions", 4, 1)] {
         cluster.create_index(name, IndexSettings::new().shards(shards).replicas(replicas)).wait().unwrap();
     }
     assert!(cluster.wait_for_health(Colour::Green).wait().unwrap());
-    browser.sees("#summary", "29 of 29 copies active");
+    browser.sees("#summary", "26 of 26 copies active");
     browser.sees("#timeline", "was created");
     browser.sees("#timeline", "worker-1 joined");
     browser.sees("#tasks", "worker-1");
@@ -59,7 +59,7 @@ fn the_page_follows_the_cluster_and_shows_text_as_text() {
     cluster.undrain("n2").wait().unwrap();
     browser.sees("#timeline", "to n2");
     eventually("all copies rest", || {
-        (browser.evaluate("document.querySelectorAll('#grid .started').length") == 29).then_some(())
+        (browser.evaluate("document.querySelectorAll('#grid .started').length") == 26).then_some(())
     });
     photograph(&mut browser);
 

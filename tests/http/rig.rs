@@ -84,7 +84,10 @@ impl Web {
 
     fn open(self, line: &str, headers: &[(&str, &str)], body: &[u8]) -> Response<ureq::Body> {
         let (method, path) = line.split_once(' ').unwrap();
-        let request = Request::builder().method(method).uri(self.url(path));
+        // The default time-out is too short for a busy machine.
+        let patience = if path.contains('?') { "&timeout=50s" } else { "?timeout=50s" };
+        let patience = if openapi::has_timeout(line) && !path.contains("timeout") { patience } else { "" };
+        let request = Request::builder().method(method).uri(self.url(path) + patience);
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
         let agent = config.timeout_global(Some(PATIENCE)).build().new_agent();

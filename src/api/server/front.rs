@@ -7,7 +7,9 @@ use super::super::pending::{Pending, Signal};
 use super::Server;
 use super::start::listen;
 use crate::runtime::{self, Security};
-use crate::state::settings::{HTTP_ENABLED, HTTP_PORT, Settings};
+use crate::state::settings::{
+    HTTP_ALLOWED_HOSTS, HTTP_ENABLED, HTTP_PORT, NETWORK_HOST, NETWORK_PUBLISH_HOST, Settings,
+};
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
@@ -22,6 +24,8 @@ pub(crate) struct Front {
     pub cluster: Cluster,
     pub name: String,
     pub config: Config,
+    /// What the settings say that this host is called.
+    pub host_names: Vec<String>,
     pub security: Security,
     /// Ends when the front is to wind down. It closes the cluster once it has.
     pub closing: Pending<()>,
@@ -77,11 +81,15 @@ impl Door {
         released: Sender<()>,
     ) -> Result<(SocketAddr, Arc<Signal>)> {
         let (closing, node) = (Arc::new(Signal::default()), server.cluster.handle.address.clone());
+        let mut host_names = config.settings().get(&HTTP_ALLOWED_HOSTS);
+        host_names.push(config.settings().get(&NETWORK_HOST));
+        host_names.extend(config.settings().get(&NETWORK_PUBLISH_HOST));
         let front = Front {
             listener: self.listener,
             cluster: server.cluster.clone(),
             name: server.name().into(),
             config,
+            host_names,
             security,
             closing: closing.pending(),
             stopped: server.stopped(),

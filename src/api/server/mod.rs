@@ -6,7 +6,10 @@ mod start;
 
 pub use builder::{JoinRequest, ServerBuilder};
 #[cfg(feature = "http")]
-pub(crate) use front::Front;
+pub(crate) use {
+    crate::runtime::tls::{Tls, role_of},
+    front::Front,
+};
 
 use super::cluster::{Cluster, committed};
 use super::config::Config;

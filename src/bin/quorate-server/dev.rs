@@ -6,6 +6,7 @@ use quorate::state::Printable;
 use quorate::state::settings::{self, Settings};
 use quorate::{ClientOptions, Cluster, Config, Event};
 use std::collections::BTreeSet;
+use std::io::{Write, stdout};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
@@ -42,7 +43,7 @@ pub fn run(count: u16, arguments: &Arguments, config: &Config) -> anyhow::Result
         // In a group of its own it is spared the terminal's Ctrl-C, and is stopped through its tether instead.
         command.args(launch).arg("--tethered").stdin(Stdio::piped()).process_group(0);
         let mut child = command.env("RUST_LOG", std::env::var_os("RUST_LOG").unwrap_or("warn".into())).spawn()?;
-        println!("{}: pid {}, address 127.0.0.1:{}", name(index), child.id(), ports[index]);
+        writeln!(stdout(), "{}: pid {}, address 127.0.0.1:{}", name(index), child.id(), ports[index])?;
         tethers.push(child.stdin.take());
         let news = news.clone();
         std::thread::spawn(move || news.send(News::Exited(index, child.wait())));
@@ -65,19 +66,20 @@ pub fn run(count: u16, arguments: &Arguments, config: &Config) -> anyhow::Result
                 } else if !tethers.is_empty() {
                     let words = std::iter::once(program.to_string_lossy().into_owned()).chain(launches[index].clone());
                     let line = words.map(|word| quote(&word)).collect::<Vec<_>>().join(" ");
-                    println!(
+                    writeln!(
+                        stdout(),
                         "{} has ended ({status}). To start it again, run this in the same folder:\n  {line}",
                         name(index)
-                    );
+                    )?;
                 }
             }
             News::Event(event) if !tethers.is_empty() => {
-                describe(&event).into_iter().for_each(|line| println!("{line}"));
+                describe(&event).into_iter().try_for_each(|line| writeln!(stdout(), "{line}"))?;
                 if let Event::Joined(member) = &event
                     && let Some(address) = member.http_address()
                 {
                     let url = format!("{scheme}://{address}");
-                    println!("{} serves HTTP at {url}", Printable(member.name()));
+                    writeln!(stdout(), "{} serves HTTP at {url}", Printable(member.name()))?;
                     page = page.filter(|_| member.name() != name(0)).or(Some(url));
                 }
                 if matches!(&event, Event::Joined(member) if waiting.remove(member.name()) && waiting.is_empty()) {
@@ -87,11 +89,11 @@ pub fn run(count: u16, arguments: &Arguments, config: &Config) -> anyhow::Result
                     } else {
                         "cargo run --release --bin quorate --"
                     };
-                    page.iter().for_each(|url| println!("The status page is at {url}/_ui"));
-                    println!("The cluster is ready. Ctrl-C stops it. In another terminal, try:");
+                    page.iter().try_for_each(|url| writeln!(stdout(), "The status page is at {url}/_ui"))?;
+                    writeln!(stdout(), "The cluster is ready. Ctrl-C stops it. In another terminal, try:")?;
                     ["put greeting hello", "get greeting", "nodes"]
                         .iter()
-                        .for_each(|example| println!("  {cli} {example}"));
+                        .try_for_each(|example| writeln!(stdout(), "  {cli} {example}"))?;
                 }
             }
             News::Event(_) => {}
@@ -107,6 +109,17 @@ fn name(index: usize) -> String {
 fn check(config: &Config, ports: &[u16]) -> Result<(), Exit> {
     if let Some((key, _)) = config.settings().iter().find(|(key, _)| RESERVED.contains(key)) {
         return Err(Exit(BAD_USAGE, format!("--dev chooses {key} itself; leave it out, or start each server by hand")));
+    }
+    let folder = config.settings().get(&settings::PATH_DATA).unwrap_or("quorate-data".into());
+    let defaults = Settings::default().get(&settings::TRANSPORT_PORT).enumerate().skip(ports.len());
+    if let Some((last, _)) =
+        defaults.rev().find(|(_, port)| quorate::storage::holds_cluster(folder.join(port.to_string())))
+    {
+        let count = last + 1;
+        return Err(Exit(
+            BAD_USAGE,
+            format!("{folder:?} holds a cluster of {count} servers; run --dev {count}, or remove that folder"),
+        ));
     }
     for &port in ports {
         TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|error| {

@@ -81,6 +81,8 @@ impl Timeline {
 
 /// Compares the shards once a second. One that has not changed costs a comparison of two pointers.
 pub async fn record_moves(app: &Arc<App>) -> Infallible {
+    // The first events come with the first state.
+    app.journal.subscribe().changed().await.ok();
     let mut old = app.cluster.state();
     loop {
         tokio::time::sleep(LOOK_EVERY).await;
