@@ -1,7 +1,7 @@
 //! Each command, with its JSON and its exit codes.
 
 use crate::harness::{Process, wait_for};
-use crate::rig::{Cli, assert_mentions, single, three};
+use crate::rig::{Cli, Server, assert_mentions, single, three};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -124,6 +124,18 @@ fn leadership_passes_to_the_next_candidate() {
     first.ends(0, &[]);
     assert!(second.event(json!({ "type": "elected" }))["fence"].as_u64() > fence.as_u64());
     observer.event(json!({ "type": "leader", "value": "two" }));
+}
+
+#[test]
+fn a_backup_is_restored_as_a_new_cluster() {
+    let ((old, cli), mut new) = (single(), Server::single());
+    let (file, revision) = (old.folder.path().join("backup"), cli.json("put a 1")["revision"].clone());
+    cli.ok(&format!("backup {}", file.display()));
+    cli.ok(&format!("restore {} --data {}", file.display(), new.data().display()));
+    let restored = new.spawn().joined();
+    assert_eq!(restored.json("get a"), json!({ "key": "a", "value": "1", "revision": revision }));
+    assert_ne!(restored.json("status")["cluster_uuid"], cli.json("status")["cluster_uuid"]);
+    cli.fails(&format!("recover --data {}", old.data().display()), 2, &["in use"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A server without a master says why.
 
-use crate::rig::{Server, assert_mentions, three};
+use crate::rig::{Server, assert_mentions, three, wait_until};
 
 #[test]
 fn founders_say_who_is_missing() {
@@ -29,7 +29,9 @@ fn a_minority_says_who_is_needed_and_serves_local_reads_unless_told_not_to() {
     servers[0].says(&["no master", "needs 2 of the voters"]);
     assert_eq!(survivor.ok("get a --local"), "1");
     survivor.fails("--timeout 500ms get a", 3, &["no master"]);
-    assert_eq!(cli.rows("--timeout 4s status --all").iter().filter(|row| row["error"].is_string()).count(), 2);
+    wait_until("one answer and two errors", || {
+        cli.rows("--timeout 8s status --all").iter().filter(|row| row["error"].is_string()).count() == 2
+    });
 
     servers[1].spawn().joined();
     survivor.ok("settings set cluster.no_master_block all");

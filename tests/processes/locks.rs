@@ -34,7 +34,10 @@ impl Holder {
 
     /// Queues another, which looks at the processes as its first act.
     fn assert_succeeded_safely(&self, cli: &Cli, fault: impl FnOnce()) {
+        let revision = || cli.json("status")["revision"].as_u64().unwrap();
+        let before = revision();
         let mut next = cli.spawn(&format!("lock job --lease 1m -- {LIST}; echo $QUORATE_FENCE"));
+        wait_until("its lease and its claim", || revision() >= before + 2);
         assert_eq!(self.alive(), 2);
         fault();
         next.ends(0, &[]);
