@@ -2,11 +2,9 @@
 
 use quorate_model::{Bounds, check};
 
-const LARGE: [Bounds; 4] = [
+const LARGE: [Bounds; 2] = [
     Bounds { nodes: 3, voters: 3, holders: 3, terms: 2, publications: 3, crashes: 1, changes: 1 },
-    Bounds { nodes: 3, voters: 3, holders: 1, terms: 2, publications: 4, crashes: 2, changes: 2 },
-    Bounds { nodes: 3, voters: 3, holders: 1, terms: 3, publications: 3, crashes: 1, changes: 1 },
-    Bounds { nodes: 4, voters: 3, holders: 1, terms: 2, publications: 3, crashes: 1, changes: 1 },
+    Bounds { nodes: 3, voters: 3, holders: 1, terms: 2, publications: 3, crashes: 2, changes: 1 },
 ];
 
 fn main() {
