@@ -72,16 +72,17 @@ def chart(results: Results) -> str:
     bars = [(line.label, ratio) for line in LINES if not line.against and (ratio := advantage(line, results))]
     origin, height = 420, 22 * len(bars) + 40
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" font-family="sans-serif" font-size="13">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" style="font: 13px sans-serif">',
         f'<rect width="760" height="{height}" fill="white"/>',
         '<text x="10" y="20" font-weight="bold">How many times better than the best peer, in one run</text>',
     ]
     for row, (label, ratio) in enumerate(bars):
         top, end = 32 + 22 * row, origin + max(-80, min(280, 50 * log2(ratio)))
+        left, width = min(origin, end), abs(end - origin) + 1
         colour = "#2a7d6f" if ratio >= 1 else "#b5483a"
         parts += [
             f'<text x="10" y="{top + 13}">{label}</text>',
-            f'<rect x="{min(origin, end):.0f}" y="{top}" width="{abs(end - origin) + 1:.0f}" height="16" fill="{colour}"/>',
+            f'<rect x="{left:.0f}" y="{top}" width="{width:.0f}" height="16" fill="{colour}"/>',
             f'<text x="{max(origin, end) + 6:.0f}" y="{top + 13}">{ratio:.1f}</text>',
         ]
     return "\n".join([*parts, "</svg>\n"])

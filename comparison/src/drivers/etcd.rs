@@ -45,4 +45,3 @@ impl Watch for etcd_client::WatchStream {
         Ok(self.message().await?.context("watch closed")?.events().len())
     }
 }
-

@@ -58,4 +58,3 @@ impl Watch for () {
         bail!("unsupported")
     }
 }
-

@@ -19,7 +19,10 @@ pub enum Feed {
 }
 
 fn options() -> ClientOptions {
-    FIRST.get().into_iter().fold(ClientOptions::new().timeout(Duration::from_secs(30)), ClientOptions::share_thread_with)
+    FIRST
+        .get()
+        .into_iter()
+        .fold(ClientOptions::new().timeout(Duration::from_secs(30)), ClientOptions::share_thread_with)
 }
 
 impl Driver for Quorate {
@@ -68,7 +71,8 @@ impl Watch for Feed {
                 other => anyhow::bail!("expected a change, not {other:?}"),
             },
             Self::Members(events, group) => loop {
-                if let Event::Joined(member) | Event::Left(member) = events.recv().await.context("the events ended")??
+                if let Event::Joined(member) | Event::Left(member) =
+                    events.recv().await.context("the events ended")??
                     && member.name().starts_with(group.as_str())
                 {
                     return Ok(1);

@@ -47,4 +47,3 @@ impl Watch for zk::PersistentWatcher {
         Ok(1)
     }
 }
-
