@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import report
-from scenarios import SCENARIOS, Effort, Samples, boot
+from scenarios import ONCE, SCENARIOS, boot
 from systems import HERE, PEERS, SYSTEMS
 
 
@@ -22,22 +22,29 @@ def prepare(names: list[str]) -> None:
         subprocess.run(["cargo", "build", "--release"], check=True, cwd=folder)
 
 
-def measure(name: str, scenarios: list[str], effort: Effort) -> Samples:
+def measure(names: list[str], scenarios: list[str], runs: int, seconds: float) -> report.Results:
+    """The systems take turns within each scenario, so that a machine whose speed drifts favours none of them."""
     root = Path(tempfile.mkdtemp(prefix="quorate-comparison-"))
-    system, samples = SYSTEMS[name](root), {}
+    systems = {name: SYSTEMS[name](root / name) for name in names}
+    results: report.Results = {name: {} for name in names}
     try:
-        boot(system)
+        for system in systems.values():
+            boot(system)
         for scenario in scenarios:
-            print(f"{name}: {scenario}", file=sys.stderr, flush=True)
-            samples.update(SCENARIOS[scenario](system, effort))
+            print(scenario, file=sys.stderr, flush=True)
+            for _ in range(1 if scenario in ONCE else runs):
+                for name, system in systems.items():
+                    for line, samples in SCENARIOS[scenario](system, seconds).items():
+                        results[name].setdefault(line, []).extend(samples)
     except BaseException:
         print(f"the logs and data are kept in {root}", file=sys.stderr)
         raise
     finally:
-        for node in list(system.processes):
-            system.kill(node)
+        for system in systems.values():
+            for node in list(system.processes):
+                system.kill(node)
     shutil.rmtree(root)
-    return samples
+    return results
 
 
 def main() -> None:
@@ -45,7 +52,7 @@ def main() -> None:
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=["quorate", "etcd", "zookeeper"])
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=3, help="the length of one throughput run")
+    parser.add_argument("--seconds", type=float, default=2, help="the length of one throughput run")
     parser.add_argument("--chart", type=Path, help="where to write the chart, as SVG")
     parser.add_argument("--no-build", action="store_true", help="install and build nothing")
     arguments = parser.parse_args()
@@ -54,8 +61,7 @@ def main() -> None:
         prepare(arguments.systems)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
-    effort = Effort(arguments.runs, arguments.seconds)
-    results = {name: measure(name, arguments.scenarios, effort) for name in arguments.systems}
+    results = measure(arguments.systems, arguments.scenarios, arguments.runs, arguments.seconds)
     print(report.table(results))
     if arguments.chart:
         arguments.chart.write_text(report.chart(results))

@@ -12,7 +12,6 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from time import monotonic as now
@@ -23,12 +22,6 @@ LOAD = Path(os.environ.get("CARGO_TARGET_DIR", HERE / "target")) / "release/quor
 PROBE_INTERVAL = 0.01
 
 Samples = dict[str, list[float]]
-
-
-@dataclass
-class Effort:
-    runs: int
-    seconds: float
 
 
 def wait(condition: Callable[[], object], interval: float = 0.1) -> None:
@@ -80,14 +73,11 @@ def boot(system: System) -> float:
     return min(acknowledged for _, acknowledged in commits) - start
 
 
-def cold(system: System, effort: Effort) -> Samples:
-    times = []
-    for _ in range(effort.runs):
-        for node in NODES:
-            system.kill(node)
-            shutil.rmtree(system.root / f"n{node}")
-        times.append(boot(system) * 1e3)
-    return {"cold": times}
+def cold(system: System, seconds: float) -> Samples:
+    for node in NODES:
+        system.kill(node)
+        shutil.rmtree(system.root / f"n{node}")
+    return {"cold": [boot(system) * 1e3]}
 
 
 def outage(system: System, how: signal.Signals) -> float:
@@ -109,8 +99,8 @@ def outage(system: System, how: signal.Signals) -> float:
     return max(after - before for before, after in itertools.pairwise(times)) * 1e3
 
 
-def failover(how: signal.Signals, system: System, effort: Effort) -> Samples:
-    return {how.name: [outage(system, how) for _ in range(effort.runs)]}
+def failover(how: signal.Signals, system: System, seconds: float) -> Samples:
+    return {how.name: [outage(system, how)]}
 
 
 def addresses(system: System) -> str:
@@ -125,46 +115,49 @@ def load(system: System, workload: str, count: int, rounds: int = 1, seconds: fl
     return {name: [row[name] for row in rows] for name in rows[0]}
 
 
-def write(system: System, effort: Effort) -> Samples:
-    load(system, "write", 32, seconds=system.warmup)
-    one, some, many = (load(system, "write", count, effort.runs, effort.seconds) for count in (1, 64, 512))
-    return {"p50": one["p50_ms"], "p99": one["p99_ms"], "write64": some["per_s"], "write512": many["per_s"]}
+def write(system: System, seconds: float) -> Samples:
+    if not system.is_warm:
+        load(system, "write", 32, seconds=system.warmup)
+        system.is_warm = True
+    one, some, many = (load(system, "write", count, seconds=seconds) for count in (1, 64, 512))
+    lines = {"p50": one["p50_ms"], "p99": one["p99_ms"], "write64": some["per_s"], "write512": many["per_s"]}
+    return lines | bench(system, seconds)
 
 
-def bench(system: System, effort: Effort) -> Samples:
+def bench(system: System, seconds: float) -> Samples:
     """The same writes from `quorate bench`."""
     if not isinstance(system, Quorate) or system.load_port == 0:
         return {}
 
     def run(in_flight: int, field: str) -> list[float]:
-        options = [f"--servers={addresses(system)}", f"--in-flight={in_flight}", f"--seconds={effort.seconds}"]
+        options = [f"--servers={addresses(system)}", f"--in-flight={in_flight}", f"--seconds={seconds}"]
         command = [str(QUORATE_BIN / "quorate"), "--json", "bench", "write", *options]
-        return [json.loads(subprocess.check_output(command, timeout=200))[field] for _ in range(effort.runs)]
+        return [json.loads(subprocess.check_output(command, timeout=200))[field]]
 
     return {"bench p50": run(1, "p50_ms"), "bench write512": run(512, "per_s")}
 
 
-def read(system: System, effort: Effort) -> Samples:
-    return {"read64": load(system, "read", 64, effort.runs + 1, effort.seconds)["per_s"][1:]}
+def read(system: System, seconds: float) -> Samples:
+    return {"read64": load(system, "read", 64, 2, seconds / 2)["per_s"][1:]}
 
 
-def locks(system: System, effort: Effort) -> Samples:
+def locks(system: System, seconds: float) -> Samples:
     if system.driver == "zookeeper":  # It has recipes for locks, but none of its own.
         return {}
-    return {"locks": load(system, "locks", 8, effort.runs, effort.seconds)["per_s"]}
+    return {"locks": load(system, "locks", 8, seconds=seconds)["per_s"]}
 
 
-def fanout(system: System, effort: Effort) -> Samples:
+def fanout(system: System, seconds: float) -> Samples:
     return {"fanout": load(system, "fanout", 1000, 60)["ms"][30:]}
 
 
-def join(system: System, effort: Effort) -> Samples:
-    one, many = load(system, "join", 1, 100), load(system, "join", 1000, effort.runs + 2)
+def join(system: System, seconds: float) -> Samples:
+    one, many = load(system, "join", 1, 100), load(system, "join", 1000, 5)
     return {"join1": one["ms"][50:], "join1000": many["ms"][2:]}
 
 
-def expire(system: System, effort: Effort) -> Samples:
-    return {"expire": load(system, "expire", 1, effort.runs)["ms"]}
+def expire(system: System, seconds: float) -> Samples:
+    return {"expire": load(system, "expire", 1, 2)["ms"]}
 
 
 def resident(system: System) -> list[float]:
@@ -172,40 +165,42 @@ def resident(system: System) -> list[float]:
     return [int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) / 1024 for status in statuses]
 
 
-def idle(system: System, effort: Effort) -> Samples:
+def idle(system: System, seconds: float) -> Samples:
     def cpu() -> list[float]:
         # This is the clock that clock_getcpuclockid(3) gives on Linux.
         return [time.clock_gettime(~process.pid << 3 | 2) for process in system.processes.values()]
 
-    seconds = 3 * effort.seconds
-    time.sleep(seconds)
+    seconds *= 3
+    time.sleep(seconds / 2)
     before = cpu()
     time.sleep(seconds)
     percents = [(end - start) / seconds * 100 for start, end in zip(before, cpu(), strict=True)]
     return {"idle cpu": percents, "idle memory": resident(system)}
 
 
-def fill(system: System, effort: Effort) -> Samples:
+def fill(system: System, seconds: float) -> Samples:
+    cold(system, seconds)
     load(system, "fill", 100_000)
     time.sleep(5)
     return {"full memory": resident(system)}
 
 
-Scenario = Callable[[System, Effort], Samples]
+Scenario = Callable[[System, float], Samples]
 
-# In the order in which they run. `cold` leaves an empty cluster, which `idle` and `fill` need.
+# In the order in which they run. `cold` leaves the empty cluster that `idle` needs.
 SCENARIOS: dict[str, Scenario] = {
     "cold": cold,
     "idle": idle,
-    "fill": fill,
     "write": write,
-    "bench": bench,
     "read": read,
     "locks": locks,
     "fanout": fanout,
     "expire": expire,
+    "join": join,
     "kill": partial(failover, signal.SIGKILL),
     "stop": partial(failover, signal.SIGSTOP),
     "term": partial(failover, signal.SIGTERM),
-    "join": join,
+    "fill": fill,
 }
+# These take several samples by themselves.
+ONCE = {"idle", "fanout", "join", "expire", "fill"}

@@ -31,6 +31,7 @@ class System:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.is_warm = False
         self.processes: dict[int, subprocess.Popen[bytes]] = {}
 
     def command(self, node: int, home: Path) -> Command:
@@ -51,13 +52,14 @@ class System:
 
     def start(self, node: int) -> None:
         home = self.root / f"n{node}"
-        home.mkdir(exist_ok=True)
+        home.mkdir(parents=True, exist_ok=True)
         with (self.root / f"n{node}.log").open("ab") as log:
             command = self.command(node, home)
             self.processes[node] = subprocess.Popen(command, cwd=home, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def kill(self, node: int) -> None:
         process = self.processes.pop(node)
+        self.is_warm = False
         process.kill()
         process.wait()
 

@@ -65,7 +65,9 @@ impl Recipient for Slot {
 
 /// Something that happens once, for which any number may wait.
 #[derive(Default)]
-pub(crate) struct Signal(Mutex<(Option<Result<()>>, Vec<Arc<Slot>>)>);
+pub(crate) struct Signal(Mutex<(Option<Result<()>>, Waiting)>);
+
+type Waiting = Vec<Arc<Slot>>;
 
 impl Signal {
     /// Only the first counts.

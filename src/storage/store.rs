@@ -25,7 +25,7 @@ pub struct Options {
     pub first_segment_bytes: u64,
     /// Later segments grow to this size.
     pub segment_bytes: u64,
-    /// A snapshot is written when the log exceeds half the state by this much.
+    /// A snapshot is written when the log exceeds its share of the state's size by this much.
     pub snapshot_threshold: u64,
     /// How much a chore writes between syncs. A sync of the log may have to wait for that much.
     pub step_bytes: usize,

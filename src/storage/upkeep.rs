@@ -42,8 +42,10 @@ impl<D: Disk> Upkeep<D> {
     }
 
     /// How long the log may get. Replaying it is about three times as slow as loading a snapshot.
+    /// A state that is quick to load anyway gets a longer one, so that snapshots don't slow its writes.
     fn allowance(&self) -> u64 {
-        self.options.snapshot_threshold.saturating_add(self.state_bytes / 2)
+        let threshold = self.options.snapshot_threshold;
+        threshold.saturating_add((self.state_bytes / 2).max(self.state_bytes.min(threshold).saturating_mul(4)))
     }
 
     /// A snapshot that takes the place of any that is planned.

@@ -6,8 +6,8 @@ use quorate::{Cluster, Pending, Revision};
 use serde_json::json;
 use std::fmt::Write;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
@@ -47,21 +47,32 @@ enum Call {
     Read(Pending<Option<quorate::KeyValue>>),
 }
 
-/// Tells the driver which slot is ready.
-struct SlotWaker(usize, Sender<usize>);
+/// Which key a slot uses next, given its number and the time. `None` ends the slot.
+type Plan = Box<dyn FnMut(usize, Instant) -> Option<u64> + Send>;
 
-impl Wake for SlotWaker {
-    fn wake(self: Arc<Self>) {
-        self.1.send(self.0).ok();
-    }
-}
-
-struct Driver {
-    connections: Vec<Cluster>,
-    slots: usize,
+/// One stretch of load.
+struct Run {
+    workload: Workload,
+    plan: Plan,
     key: String,
     value: Vec<u8>,
     written: u64,
+    latencies: Histogram<u64>,
+    errors: u64,
+    last_error: Option<quorate::Error>,
+}
+
+/// One request in flight. It starts the next when it is woken, so the load takes no thread beside the client's own.
+struct Slot {
+    number: usize,
+    cluster: Cluster,
+    call: Mutex<Option<(Call, Instant)>>,
+    run: Arc<Mutex<Run>>,
+    ended: Sender<()>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Arguments {
@@ -71,30 +82,26 @@ impl Arguments {
         for _ in 1..slots.min(MAX_CONNECTIONS) {
             connections.push(Cluster::connect(context.servers(), context.options().share_thread_with(&first)).wait()?);
         }
-        let mut driver =
-            Driver { connections, slots, key: String::new(), value: vec![b'x'; self.value_size as usize], written: 0 };
+        // This fails within the time-out if there is no master.
+        first.get(PREFIX).wait()?;
 
         // The first writes also let each connection move to the master.
-        let keys = self.keys.unwrap_or(slots as u64);
-        let mut to_create = (0..keys.max(4 * slots as u64)).map(|number| number % keys);
-        driver.slots = if self.keys.is_some() { slots.max(256) } else { slots };
-        driver.drive(Workload::Write, |_, _| to_create.next(), |result, _| result)?;
-        driver.slots = slots;
+        let (scattered, keys) = (self.keys.is_some(), self.keys.unwrap_or(slots as u64));
+        let mut to_create = (0..keys.max(4 * slots as u64)).map(move |number| number % keys);
+        let creators = if scattered { slots.max(256) } else { slots };
+        let created = self.drive(&connections, creators, Workload::Write, Box::new(move |_, _| to_create.next()))?;
+        if let Some(error) = lock(&created).last_error.take() {
+            return Err(error.into());
+        }
 
-        let (mut latencies, mut errors, mut last_error) = (Histogram::<u64>::new_with_max(u64::MAX, 3)?, 0, None);
-        let (start, mut turn) = (Instant::now(), 0);
-        let next_key = |slot: usize, now: Instant| {
+        let (start, length, mut turn) = (Instant::now(), self.seconds, 0);
+        let plan = move |slot: usize, now: Instant| {
             turn += STRIDE;
-            (now - start < self.seconds).then(|| self.keys.map_or(slot as u64, |keys| (turn % u128::from(keys)) as u64))
+            (now - start < length).then(|| if scattered { (turn % u128::from(keys)) as u64 } else { slot as u64 })
         };
-        driver.drive(self.workload, next_key, |result, took| {
-            match result {
-                Ok(()) => latencies.saturating_record(took.as_micros() as u64),
-                Err(error) => (errors, last_error) = (errors + 1, Some(error)),
-            }
-            Ok(())
-        })?;
-        if let Some(error) = last_error.filter(|_| latencies.is_empty()) {
+        let run = self.drive(&connections, slots, self.workload, Box::new(plan))?;
+        let Run { latencies, errors, last_error, .. } = &*lock(&run);
+        if let Some(error) = last_error.clone().filter(|_| latencies.is_empty()) {
             return Err(error.into());
         }
 
@@ -106,46 +113,54 @@ impl Arguments {
             format!("{count} done, {errors} failed: {per_s:.0} a second; median {p50} ms, 99th percentile {p99} ms")
         })
     }
+
+    /// Keeps every slot busy for as long as the plan gives keys.
+    fn drive(
+        &self,
+        connections: &[Cluster],
+        slots: usize,
+        workload: Workload,
+        plan: Plan,
+    ) -> anyhow::Result<Arc<Mutex<Run>>> {
+        let (value, latencies) = (vec![b'x'; self.value_size as usize], Histogram::new_with_max(u64::MAX, 3)?);
+        let run = Run { workload, plan, key: String::new(), value, written: 0, latencies, errors: 0, last_error: None };
+        let (run, (ended, endings)) = (Arc::new(Mutex::new(run)), mpsc::channel());
+        for (number, cluster) in connections.iter().cycle().take(slots).cloned().enumerate() {
+            Arc::new(Slot { number, cluster, call: Mutex::new(None), run: run.clone(), ended: ended.clone() }).wake();
+        }
+        (0..slots).try_for_each(|_| endings.recv())?;
+        Ok(run)
+    }
 }
 
-impl Driver {
-    /// Keeps every slot busy for as long as `next_key` gives keys.
-    fn drive(
-        &mut self,
-        workload: Workload,
-        mut next_key: impl FnMut(usize, Instant) -> Option<u64>,
-        mut record: impl FnMut(quorate::Result<()>, Duration) -> quorate::Result<()>,
-    ) -> anyhow::Result<()> {
-        let (ready, woken) = mpsc::channel();
-        let wakers: Vec<_> =
-            (0..self.slots).map(|slot| Waker::from(Arc::new(SlotWaker(slot, ready.clone())))).collect();
-        let mut calls: Vec<Option<(Call, Instant)>> = (0..self.slots).map(|_| None).collect();
-        let (mut unstarted, mut busy) = (0..self.slots, self.slots);
-        while busy > 0 {
-            let slot = unstarted.next().map_or_else(|| woken.recv(), Ok)?;
-            loop {
-                let result = calls[slot].as_mut().map(|(call, _)| call.poll(&wakers[slot]));
-                let now = Instant::now();
-                match (result, &calls[slot]) {
-                    (Some(Poll::Pending), _) => break,
-                    (Some(Poll::Ready(result)), Some((_, since))) => record(result, now - *since)?,
-                    _ => {}
-                }
-                calls[slot] = next_key(slot, now).map(|key| (self.start(workload, slot, key), now));
-                if calls[slot].is_none() {
-                    busy -= 1;
-                    break;
-                }
+impl Wake for Slot {
+    fn wake(self: Arc<Self>) {
+        let (waker, mut call) = (Waker::from(self.clone()), lock(&self.call));
+        loop {
+            let finished = match call.as_mut().map(|(call, since)| (call.poll(&waker), *since)) {
+                Some((Poll::Pending, _)) => return,
+                Some((Poll::Ready(result), since)) => Some((result, since)),
+                None => None,
+            };
+            let (now, mut run) = (Instant::now(), lock(&self.run));
+            match finished {
+                Some((Ok(()), since)) => run.latencies.saturating_record((now - since).as_micros() as u64),
+                Some((Err(error), _)) => (run.errors, run.last_error) = (run.errors + 1, Some(error)),
+                None => {}
+            }
+            *call = (run.plan)(self.number, now).map(|key| (run.start(&self.cluster, key), now));
+            if call.is_none() {
+                return self.ended.send(()).unwrap_or_default();
             }
         }
-        Ok(())
     }
+}
 
-    fn start(&mut self, workload: Workload, slot: usize, key: u64) -> Call {
-        let cluster = &self.connections[slot % self.connections.len()];
+impl Run {
+    fn start(&mut self, cluster: &Cluster, key: u64) -> Call {
         self.key.clear();
         write!(self.key, "{PREFIX}{key}").expect("a string takes any text");
-        if workload == Workload::Read {
+        if self.workload == Workload::Read {
             return Call::Read(cluster.get(&self.key));
         }
         // Each value differs from the last, so that no write could be skipped.
