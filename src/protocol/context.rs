@@ -38,6 +38,8 @@ pub struct Context {
     /// Whether its state has turned out to differ from the master's, so that only a snapshot will do.
     pub diverged: bool,
     pub stopping: bool,
+    /// How often in a row it has won a term and then failed to reach a quorum.
+    pub false_starts: u32,
     pub round_trip: RoundTrip,
     pub leases: LeaseMemory,
     /// Counters for operators, which also tell the simulator that rare paths were reached.
@@ -77,6 +79,7 @@ impl Context {
             warm: false,
             diverged: false,
             stopping: false,
+            false_starts: 0,
             round_trip: RoundTrip::default(),
             leases: LeaseMemory::default(),
             counters: BTreeMap::new(),
@@ -148,6 +151,7 @@ impl Context {
             return;
         }
         self.consensus.commit(reached);
+        self.false_starts = 0;
         while let Some(Step { state, changes }) = self.ledger.commit_next(reached.version) {
             if self.showing {
                 self.applied.push_back(Applied { state, changes: Some(changes) });
@@ -189,8 +193,8 @@ impl Context {
         Duration::from_micros(self.rng.random_range(0..=most.as_micros() as u64))
     }
 
-    /// How long a dial and its handshake, or a probe, may take.
+    /// How long a dial and its handshake, or a probe, may take. It grows, or overload would cause elections for ever.
     pub fn answer_limit(&self) -> Duration {
-        Duration::from_secs(1) + self.tuning.silence_limit(self.round_trip.get())
+        Duration::from_secs(1 << self.false_starts.min(3)) + self.tuning.silence_limit(self.round_trip.get())
     }
 }

@@ -28,6 +28,8 @@ pub struct Link {
     line: Option<Line>,
     /// Absent from a failure until it is heard again. A new link has the benefit of the doubt.
     heard: Option<Time>,
+    /// Until it first answers a heartbeat or fails.
+    is_new: bool,
     pub failure: Option<Text>,
     retry_at: Time,
     retry: Duration,
@@ -54,7 +56,18 @@ struct Line {
 impl Link {
     fn new(peer: Peer, now: Time) -> Self {
         let (retry, round_trip) = (Duration::ZERO, RoundTrip::default());
-        Self { peer, line: None, heard: Some(now), failure: None, retry_at: now, retry, round_trip, round: 0, echo: 0 }
+        Self {
+            peer,
+            line: None,
+            heard: Some(now),
+            is_new: true,
+            failure: None,
+            retry_at: now,
+            retry,
+            round_trip,
+            round: 0,
+            echo: 0,
+        }
     }
 
     fn open_line(&self) -> Option<&Line> {
@@ -181,6 +194,7 @@ impl Links {
         self.hang_up(context, id);
         let Some(link) = self.links.get_mut(&id) else { return };
         (link.heard, link.failure, link.retry_at) = (None, Some(why), context.now + link.retry);
+        link.is_new = false;
         link.retry = (link.retry * 2).max(context.tuning.heartbeat).min(LAST_RETRY);
         self.failed.push(id);
     }
@@ -240,6 +254,7 @@ impl Links {
         let Some(link) = self.by_conn.get(&conn).and_then(|id| self.links.get_mut(id)) else { return };
         let Some(line) = &mut link.line else { return };
         (link.heard, line.active, link.echo) = (Some(context.now), context.now, link.echo.max(round));
+        link.is_new = false;
         if term == context.term() {
             link.round = link.round.max(round);
         }
@@ -297,6 +312,11 @@ impl Links {
 
     pub fn is_alive(&self, context: &Context, id: NodeId) -> bool {
         id == context.me() || self.get(id).is_some_and(|link| link.is_alive(context))
+    }
+
+    /// Whether it is alive, or its first connections of this term may still be opening. Handshakes can be slow.
+    pub fn may_answer(&self, context: &Context, id: NodeId) -> bool {
+        self.is_alive(context, id) || self.get(id).is_some_and(|link| link.is_new)
     }
 
     /// Whether it is alive and keeps up.

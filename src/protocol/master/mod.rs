@@ -351,7 +351,7 @@ impl Master {
     fn check_quorum(&self, context: &mut Context) -> Result<(), Cause> {
         /// Master-eligible servers that are not voters need a moment to join a new master.
         const GRACE: Duration = Duration::from_secs(2);
-        let why = if !context.consensus.is_quorum(|id| self.links.is_alive(context, id)) {
+        let why = if !context.consensus.is_quorum(|id| self.links.may_answer(context, id)) {
             "it can't reach a quorum of the voters"
         } else if context.now > self.since + GRACE && self.links.eligible(context) < context.tuning.minimum_masters {
             "it reaches fewer master-eligible nodes than discovery.zen.minimum_master_nodes"
@@ -360,6 +360,7 @@ impl Master {
         };
         say!(warn, context, "stepping down as master: {why}");
         context.count("quorums_lost");
+        context.false_starts += u32::from(!Self::is_established(context));
         Err(Cause::Handover(None))
     }
 

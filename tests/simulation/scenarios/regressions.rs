@@ -81,6 +81,33 @@ fn a_data_connection_that_is_lost_silently_at_the_end_of_a_snapshot_is_replaced_
 }
 
 #[test]
+fn elections_end_though_each_new_masters_handshakes_are_slow() {
+    scenario(|seed| {
+        for (handshake, most_elections) in [(ms(1000), 1), (ms(3000), 6)] {
+            let mut sim = Sim::formed(seed, 3);
+            let (term, before) = (sim.term(), sim.world.counter("elections_won"));
+            sim.world.crash(sim.roles().0, Crash::Kill);
+            for won in before.. {
+                sim.within(ms(5000), "a master is elected", |sim| {
+                    sim.term() > term || sim.world.counter("elections_won") > won
+                });
+                if sim.term() > term {
+                    break;
+                }
+                assert!(won - before < most_elections, "elections go on");
+                let (master, others) = sim.roles();
+                for other in others {
+                    sim.world
+                        .dialled(master, other)
+                        .into_iter()
+                        .for_each(|it| sim.world.delay_connection(it, other, handshake));
+                }
+            }
+        }
+    });
+}
+
+#[test]
 fn a_slow_handshake_does_not_tie_a_client_to_a_dead_connection() {
     scenario(|seed| {
         for renews_first in [false, true] {
