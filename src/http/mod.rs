@@ -119,6 +119,7 @@ fn routes(app: Arc<App>, config: &Config) -> Router {
 
 /// Answers at once, from what this server knows.
 async fn ready(call: Call) -> Answer {
+    call.takes_only(&[])?;
     let state = call.cluster.state();
     let me = call.cluster.id().and_then(|id| state.member(id));
     let is_active =

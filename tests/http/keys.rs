@@ -1,6 +1,7 @@
-use crate::rig::{eventually, servers, web};
-use quorate::Transaction;
+use crate::rig::{PATIENCE, eventually, servers, web};
+use quorate::{Priority, Transaction};
 use serde_json::json;
+use std::sync::mpsc::channel;
 
 #[test]
 fn a_write_through_one_server_is_read_through_another() {
@@ -102,16 +103,21 @@ fn without_a_master_a_write_is_refused_and_only_local_reads_work() {
 }
 
 #[test]
-fn a_write_that_was_published_but_not_committed_is_unknown() {
-    // Whether the write is taken before the server misses its peers is a race, so this tries until it is.
-    let mut local = servers(3);
+fn a_write_that_the_master_does_not_answer_is_unknown() {
+    let local = servers(3);
+    // On a busy machine the follower may give its master up before the write comes, so this may take more tries.
     let reply = eventually("a write is left in doubt", || {
-        local.heal();
         local.settle().unwrap();
-        let master = local.master().unwrap();
-        local.partition(&[master]);
-        Some(web(&local, master).send("PUT /_kv/a?timeout=200ms", "1"))
-            .filter(|reply| ![200, 503].contains(&reply.status))
+        let (master, (enter, entered), (_thaw, frozen)) = (local.master().unwrap(), channel(), channel::<()>());
+        let freeze = move |_: &_| {
+            enter.send(()).unwrap();
+            frozen.recv().unwrap_err();
+            Ok(Transaction::new())
+        };
+        let _update = local.server(master).update(Priority::Normal, PATIENCE, freeze);
+        entered.recv().ok()?;
+        let reply = web(&local, (master + 1) % 3).send("PUT /_kv/a?timeout=100ms", "1");
+        (![200, 503].contains(&reply.status)).then_some(reply)
     });
     assert_eq!((reply.status, &reply.json()["outcome"]), (504, &json!("unknown")));
 }
