@@ -81,7 +81,7 @@ fn a_watch_that_is_not_read_holds_no_one_up_and_is_told_that_it_fell_behind() {
     let (mut watch, mut replay) = (cluster.watch(""), Replay::default());
     replay.until(&mut watch, 1);
     let last =
-        (0..200u8).map(|number| cluster.put(format!("key/{}", number % 4), [number; 100_000]).wait().unwrap()).last();
+        (0..200u8).map(|number| cluster.put(format!("key/{}", number % 4), [number; 100_000]).wait().unwrap()).max();
 
     replay.until(&mut watch, last.unwrap().get());
     assert_eq!(replay.resyncs, 1);
