@@ -17,7 +17,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         while seen < 100 {
             seen += usize::from(matches!(watch.recv().await.transpose()?, Some(WatchEvent::Transaction { .. })));
         }
-        quorate::Result::Ok(seen)
+        Ok::<_, quorate::Error>(seen)
     });
 
     // A call starts when it is made, so these are all in flight together and share their syncs.

@@ -34,7 +34,7 @@ impl Browser {
         if Command::new("chromium").arg("--version").output().is_err() {
             assert!(std::env::var_os("CI").is_none(), "chromium is not on the path");
             // Not `eprintln!`, which the harness would hide.
-            writeln!(std::io::stderr(), "skipped the status page's test: chromium is not on the path").unwrap();
+            writeln!(std::io::stderr(), "skipped the status page's test: chromium is not on the path").ok();
             return None;
         }
         let (profile, mut shell) = (tempfile::tempdir().unwrap(), Command::new("sh"));

@@ -46,5 +46,5 @@ pub fn free_address() -> SocketAddr {
 
 /// Gets past the capture of a passing test's output.
 pub fn tell(text: &str) {
-    writeln!(std::io::stderr(), "{}: {text}", std::thread::current().name().unwrap_or_default()).unwrap();
+    writeln!(std::io::stderr(), "{}: {text}", std::thread::current().name().unwrap_or_default()).ok();
 }
