@@ -19,14 +19,14 @@ fn a_cut_off_owner_is_told_before_its_task_moves_and_its_updates_are_refused() {
     old.save("half").wait().unwrap();
     let mut second = offer(local.cluster(1));
 
+    let old_lease = local.cluster(0).own_lease();
     local.partition(&[0]);
     let new = next(&mut second);
     assert!(!old.is_held() && old.lost().wait_timeout(Duration::ZERO).is_some());
     assert!(new.fence() > old.fence() && new.progress().as_str() == Some("half"));
 
     local.heal();
-    let is_back =
-        |state: &State| local.cluster(0).own_lease().is_some_and(|own| state.servers().any(|it| it.lease() == own));
+    let is_back = |state: &State| state.servers().any(|it| it.name() == "n0" && Some(it.lease()) != old_lease);
     until(local.cluster(1), "it has joined again", is_back);
     assert!(matches!(old.save("late").wait().unwrap_err().kind(), ErrorKind::ConditionFailed { .. }));
 
