@@ -46,13 +46,11 @@ pub mod seeds;
 #[doc(hidden)]
 pub mod runtime;
 
-#[doc(hidden)]
 #[deny(missing_docs)]
-pub mod api;
+mod api;
 
 #[cfg(feature = "http")]
 #[deny(missing_docs)]
-pub mod http;
+mod http;
 
-#[doc(inline)]
 pub use api::exports::*;

@@ -15,7 +15,7 @@ use rustls::pki_types::ServerName;
 use x509_parser::parse_x509_certificate;
 
 use crate::runtime::tls::{CA_FILE, CERT_FILE, Identity, KEY_FILE, PemFile, PemFiles};
-pub use crate::runtime::tls::{Role, TlsError};
+pub use crate::runtime::tls::{Role, RoleError, TlsError};
 
 const CA_KEY_FILE: &str = "ca-key.pem";
 const YEAR: Duration = Duration::from_secs(365 * 86_400);

@@ -5,6 +5,7 @@ use super::error::{Error, Result};
 use super::handle::{Handle, Shared};
 use super::host::{self, Machine};
 use super::pending::Pending;
+use super::random::{random, random_token};
 use crate::protocol::{Route, Session, SessionOptions};
 use crate::runtime::{Address, EventLoop, Guest, Security, clock};
 use crate::seeds::Lookup;
@@ -95,9 +96,30 @@ impl ClientOptions {
     }
 }
 
+impl std::fmt::Debug for ClientOptions {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ClientOptions").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
 /// A full member that does not listen or vote. It attaches to any server, and moves to another if that one fails, under
 /// the same membership. Dropping it leaves the cluster.
+///
+/// ```
+/// # fn main() -> quorate::Result<()> {
+/// # let local = quorate::testing::LocalCluster::start(1)?;
+/// # let servers = local.addresses();
+/// use quorate::{Client, ClientOptions};
+///
+/// let options = ClientOptions::new().name("web-1").attribute("service", "web");
+/// let client = Client::join(servers, options).wait()?;
+///
+/// let state = client.cluster().fetch_state().wait()?;
+/// assert!(state.select("service", "web").any(|member| member.name() == "web-1"));
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
+#[must_use = "dropping the client leaves the cluster"]
 pub struct Client {
     cluster: Cluster,
     name: Text,
@@ -157,7 +179,7 @@ pub(crate) fn start_remote(
         Profile { attributes: options.attributes, ready: !options.not_ready, protocol: PROTOCOL, ..Profile::default() };
     profile.name = "caller".into();
     if joins {
-        (profile.id, profile.host) = (NodeId(Token(u64::from_le_bytes(host::random()?))), machine.host().clone());
+        (profile.id, profile.host) = (NodeId(random_token()?), machine.host().clone());
         profile.name = options.name.unwrap_or_else(|| format!("{}-{}", profile.host.name, profile.host.pid).into());
     }
     Join { profile: profile.clone(), lease, secret: Token(0) }.check().map_err(Error::refused)?;
@@ -169,10 +191,8 @@ pub(crate) fn start_remote(
         follows: options.follows,
         patience: timeout,
     };
-    let session = Session::new(
-        SessionOptions { route, profile: joins.then_some(profile), lease, seed: host::random()? },
-        clock::now(),
-    );
+    let session =
+        Session::new(SessionOptions { route, profile: joins.then_some(profile), lease, seed: random()? }, clock::now());
     let shared = Arc::new(Shared::default());
     let guest = Guest::new(name.clone(), Box::new(session), Box::new(shared.clone()), seeds, security.clone(), None);
     let handle = Handle::new(host_guest(event_loop.as_ref(), guest, &security, &shared)?, shared, machine, id, false);

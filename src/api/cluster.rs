@@ -59,15 +59,15 @@ impl Cluster {
         self.handle.shared.state()
     }
 
-    /// Fetches all members, voters, settings, locks and shards, as of a moment after this call. It has no keys.
+    /// Fetches all members, voters, settings, locks and shards, as of a moment after this call.
     pub fn fetch_state(&self) -> Pending<State> {
         let mut mirror = Mirror::default();
         let topics = vec![Topic::Servers, Topic::Clients, Topic::Locks, Topic::Routing];
-        let mut states = self.subscribe(Wish { once: true, ..self.wish(topics) }, move |update, out| {
+        let states = self.subscribe(Wish { once: true, ..self.wish(topics) }, move |update, out| {
             out.extend(mirror.apply(&update).map(|state| State::new(Arc::new(state.clone()), state.master)));
             Ok(())
         });
-        Pending::from_steps(async move { states.recv().await.unwrap_or_else(|| Err(Error::closed())) })
+        states.first()
     }
 
     /// Closes the connection of all clones: waits briefly for open writes, gives up locks and leases, and leaves.

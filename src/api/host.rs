@@ -99,10 +99,3 @@ pub(crate) fn report_load(handle: &Arc<Handle>, data_dir: Option<PathBuf>) {
         true
     });
 }
-
-pub(crate) fn random<const N: usize>() -> super::error::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes)
-        .map_err(|error| super::error::Error::setup(format_args!("can't get random bytes: {error}")))?;
-    Ok(bytes)
-}

@@ -89,7 +89,7 @@ impl Cluster {
     }
 
     /// Deletes every key that starts with the prefix: in one transaction for up to 100,000 keys, and otherwise in
-    /// several, so that the cluster is never held up for long.
+    /// several, so that the cluster is never held up for long. The empty prefix means all keys.
     pub fn delete_prefix(&self, prefix: impl AsRef<str>) -> Pending<Committed> {
         self.write(Operation::DeletePrefix(prefix.as_ref().into()), |committed| committed)
     }
@@ -112,7 +112,7 @@ impl Cluster {
     /// Reads all the keys that start with the prefix, in order and at one revision.
     pub fn list(&self, prefix: impl AsRef<str>) -> Pending<Vec<KeyValue>> {
         let mut entries = Vec::new();
-        let mut whole = self.subscribe(self.listing(prefix.as_ref()), move |update, out| {
+        let whole = self.subscribe(self.listing(prefix.as_ref()), move |update, out| {
             if update.reset {
                 entries.clear();
             }
@@ -121,7 +121,7 @@ impl Cluster {
             out.extend(page.revision.map(|_| std::mem::take(&mut entries)));
             Ok(())
         });
-        Pending::from_steps(async move { whole.recv().await.unwrap_or_else(|| Err(Error::closed())) })
+        whole.first()
     }
 
     /// Like [`list`](Self::list), a page at a time, for listings too large to hold. It fails with

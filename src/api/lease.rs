@@ -41,6 +41,7 @@ impl Tenure {
 }
 
 /// A lease that is kept renewed, for keys that should go when this program does. Dropping it ends it.
+#[must_use = "dropping the lease ends it"]
 pub struct Lease {
     cluster: Cluster,
     id: LeaseId,
@@ -100,5 +101,11 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.taken.into_iter().for_each(|taken| self.cluster.handle.tell(Command::EndLease { taken, done: None }));
+    }
+}
+
+impl std::fmt::Debug for Lease {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Lease").field("id", &self.id).field("is_valid", &self.is_valid()).finish()
     }
 }

@@ -44,7 +44,7 @@ impl LockOptions {
 /// Who holds a lock.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Holder {
+pub struct LockHolder {
     /// What it gave to [`Cluster::elect`].
     pub value: Value,
     /// Its guard's fence.
@@ -53,7 +53,7 @@ pub struct Holder {
     pub lease: LeaseId,
 }
 
-impl Holder {
+impl LockHolder {
     pub(crate) fn of(claim: &Claim) -> Option<Self> {
         Some(Self { value: claim.value.clone(), fence: claim.fence?, lease: claim.lease })
     }
@@ -64,6 +64,19 @@ impl Holder {
 /// The lock hangs on a lease. If that lapses, the guard is lost for good, and says so before anyone else can get the
 /// lock. Stop the work then, and drop the guard. A process can freeze between checking and acting, so give the
 /// [`fence`](Self::fence) to whatever the lock protects.
+///
+/// ```
+/// # fn main() -> quorate::Result<()> {
+/// # let local = quorate::testing::LocalCluster::start(1)?;
+/// # let cluster = local.cluster(0);
+/// let guard = cluster.lock("report").wait()?;
+/// let fenced = quorate::Transaction::new().if_fence("report", guard.fence()).put("reports/last", "done");
+/// cluster.transact(fenced.clone()).wait()?;
+///
+/// guard.release().wait()?;
+/// assert!(cluster.transact(fenced).wait().is_err());
+/// # Ok(()) }
+/// ```
 #[must_use = "dropping the guard releases the lock"]
 pub struct Guard {
     attempt: Attempt,
@@ -115,11 +128,11 @@ impl Cluster {
     }
 
     /// Who holds a lock now, and then each new holder. `None` means no one.
-    pub fn observe(&self, name: impl AsRef<str>) -> Subscription<Option<Holder>> {
+    pub fn observe(&self, name: impl AsRef<str>) -> Subscription<Option<LockHolder>> {
         let (name, mut mirror, mut last) = (Text::from(name.as_ref()), Mirror::default(), None);
         self.subscribe(self.wish(vec![Topic::Lock(name.clone())]), move |update, out| {
             mirror.apply_each(&update, |state| {
-                let holder = state.holder(&name).and_then(|claim| Holder::of(claim));
+                let holder = state.holder(&name).and_then(|claim| LockHolder::of(claim));
                 if last.replace(holder.clone()).as_ref() != Some(&holder) {
                     out.push_back(holder);
                 }

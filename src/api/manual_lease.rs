@@ -2,8 +2,8 @@
 
 use super::cluster::{Cluster, committed};
 use super::error::{Error, ErrorKind, Result};
-use super::host;
 use super::pending::{Pending, Slot, outcome};
+use super::random::random_token;
 use crate::protocol::{Command, Notice, Ticket};
 use crate::runtime::{Address, Recipient};
 use crate::state::{ClusterState, Credential, LeaseId, Revision, Text, Token, Topic, Value};
@@ -26,8 +26,8 @@ pub struct ManualLease {
 impl Cluster {
     /// Takes a lease of this length, from 1 s to 1 h, that is not renewed by itself.
     pub fn manual_lease(&self, length: Duration) -> Pending<ManualLease> {
-        let (cluster, secret) = match host::random() {
-            Ok(bytes) => (self.clone(), Token(u64::from_le_bytes(bytes))),
+        let (cluster, secret) = match random_token() {
+            Ok(secret) => (self.clone(), secret),
             Err(error) => return Pending::from_steps(async { Err(error) }),
         };
         self.write(Operation::TakeLease { length, secret }, move |committed| ManualLease {
@@ -155,7 +155,7 @@ impl Attempt {
         Ok(Arc::new(Self {
             credential: *credential,
             lock: lock.clone(),
-            token: u64::from_le_bytes(host::random()?).max(1),
+            token: random_token()?.0,
             is_settled: AtomicBool::new(false),
             address: cluster.handle.address.clone(),
             cleanup: cluster.handle.ticket(),

@@ -47,6 +47,11 @@ impl Member {
         &self.0.profile.name
     }
 
+    /// Whether this is its name or its id.
+    pub fn is_called(&self, name_or_id: &str) -> bool {
+        self.name() == name_or_id || self.id().to_string() == name_or_id
+    }
+
     /// Whether it is a server rather than a client.
     pub fn is_server(&self) -> bool {
         self.0.profile.is_server()

@@ -11,7 +11,7 @@ mod events;
 mod handle;
 mod host;
 #[cfg(feature = "json")]
-mod json;
+pub(crate) mod json;
 mod keys;
 mod lease;
 mod lock;
@@ -28,6 +28,9 @@ pub mod testing;
 mod transaction;
 mod watch;
 
+#[cfg(feature = "http")]
+pub(crate) use crate::placement::matches_pattern;
+
 /// The public API, as the crate's root offers it.
 pub mod exports {
     pub use super::admin::{PendingTask, SettingsChange, Status};
@@ -35,26 +38,24 @@ pub mod exports {
     pub use super::certs;
     pub use super::client::{Client, ClientOptions};
     pub use super::cluster::Cluster;
-    pub use super::config::{Config, ConfigError};
+    pub use super::config::{self, Config, ConfigError};
     pub use super::error::{Error, ErrorKind, Result};
     pub use super::events::Event;
-    #[cfg(feature = "json")]
-    pub use super::json::{SettingsJson, StateJson};
     pub use super::keys::{Committed, KeyValue, Page};
     pub use super::lease::Lease;
-    pub use super::lock::{Guard, Holder, LockOptions};
+    pub use super::lock::{Guard, LockHolder, LockOptions};
     pub use super::manual_lease::ManualLease;
     pub use super::member::{Member, MemberStatus};
     pub use super::pending::Pending;
-    pub use super::placement::*;
+    pub use super::placement::routing;
     pub use super::recovery;
     pub use super::server::{JoinRequest, Server, ServerBuilder};
-    pub use super::state::{State, Voter};
+    pub use super::state::{ServerState, State, Voter};
     pub use super::subscription::Subscription;
     pub use super::testing;
     pub use super::transaction::Transaction;
     pub use super::watch::{KeyChange, Mirror, WatchEvent};
     pub use crate::seeds::SeedProvider;
-    pub use crate::state::{Host, LeaseId, NodeId, Revision, Value};
+    pub use crate::state::{Host, LeaseId, NodeId, Revision, Text, Value};
     pub use crate::wire::Priority;
 }

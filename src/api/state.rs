@@ -1,7 +1,7 @@
 //! One committed state, to read.
 
 use super::keys::KeyValue;
-use super::lock::Holder;
+use super::lock::LockHolder;
 use super::member::{Member, MemberStatus};
 use crate::state::encoding::Encode;
 use crate::state::{ClusterState, NodeId, Revision, Topic};
@@ -12,6 +12,18 @@ use std::sync::Arc;
 pub struct State {
     pub(crate) inner: Arc<ClusterState>,
     master: Option<NodeId>,
+}
+
+/// A server's own [`State`], which alone also has the keys. Elsewhere, use a [`Mirror`](crate::Mirror) for those.
+#[derive(Clone, Debug)]
+pub struct ServerState(pub(crate) State);
+
+impl std::ops::Deref for ServerState {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.0
+    }
 }
 
 /// A server whose vote counts.
@@ -92,12 +104,13 @@ impl State {
         self.inner.servers.values().cloned().map(Member)
     }
 
-    /// The servers and then the clients.
+    /// The servers and then the clients. A client's own state has the clients only if it
+    /// [follows](crate::ClientOptions::follow_clients) them.
     pub fn members(&self) -> impl Iterator<Item = Member> {
         self.servers().chain(self.inner.clients.values().cloned().map(Member))
     }
 
-    /// The members that have this attribute, and are active and ready.
+    /// Those of [`members`](Self::members) that have this attribute, and are active and ready.
     pub fn select<'a>(&'a self, name: &'a str, value: &'a str) -> impl Iterator<Item = Member> {
         let is_usable = |member: &Member| member.status() == MemberStatus::Active && member.is_ready();
         self.members().filter(move |member| member.attribute(name) == Some(value) && is_usable(member))
@@ -123,24 +136,42 @@ impl State {
         self.inner.exclusions.iter().map(|(node, _)| node.as_str())
     }
 
-    /// The cluster settings that have been set: the persistent ones, or the transient ones.
-    pub fn settings(&self, transient: bool) -> impl Iterator<Item = (&str, &str)> {
+    /// A cluster setting's transient value, or else its persistent one. With neither, each server goes by its own.
+    pub fn setting(&self, key: &str) -> Option<&str> {
+        let mut set = self.transient_settings().chain(self.persistent_settings());
+        set.find(|(known, _)| *known == key).map(|(_, value)| value)
+    }
+
+    /// The cluster settings that have a persistent value.
+    pub fn persistent_settings(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.settings(false)
+    }
+
+    /// The cluster settings that have a transient value.
+    pub fn transient_settings(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.settings(true)
+    }
+
+    fn settings(&self, transient: bool) -> impl Iterator<Item = (&str, &str)> {
         let chosen = self.inner.settings.iter().filter(move |((kind, _), _)| *kind == transient);
         chosen.map(|((_, key), value)| (key.as_str(), value.as_str()))
     }
 
-    /// The locks that are held, each with its holder and the number of those who wait.
-    pub fn locks(&self) -> impl Iterator<Item = (&str, Holder, usize)> {
-        let holders = self.inner.claims.values().filter_map(|claim| Some((&claim.lock, Holder::of(claim)?)));
+    /// The locks that are held, each with its holder and the number of those who wait. A server's state has them, and
+    /// so has a [fetched](crate::Cluster::fetch_state) one.
+    pub fn locks(&self) -> impl Iterator<Item = (&str, LockHolder, usize)> {
+        let holders = self.inner.claims.values().filter_map(|claim| Some((&claim.lock, LockHolder::of(claim)?)));
         holders.map(|(name, holder)| (name.as_str(), holder, self.inner.queue(name).count() - 1))
     }
+}
 
-    /// Reads a key. Only a server's own state has the keys.
+impl ServerState {
+    /// Reads a key.
     pub fn get(&self, key: impl AsRef<str>) -> Option<KeyValue> {
         self.inner.keys.get(key.as_ref()).map(|entry| KeyValue::new(key.as_ref(), entry.clone()))
     }
 
-    /// The keys that start with the prefix, in order. Only a server's own state has the keys.
+    /// The keys that start with the prefix, in order.
     pub fn list(&self, prefix: &str) -> impl Iterator<Item = KeyValue> + use<> {
         self.inner.contents(&Topic::Keys(prefix.into())).filter_map(KeyValue::from_put)
     }

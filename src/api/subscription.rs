@@ -2,7 +2,7 @@
 
 use super::error::{Error, Result};
 use super::handle::Handle;
-use super::pending::{block_on, lock, next};
+use super::pending::{Pending, block_on, lock, next};
 use crate::protocol::{Command, Notice, Ticket, WINDOW, Wish};
 use crate::runtime::Recipient;
 use futures_core::Stream;
@@ -19,6 +19,7 @@ pub(crate) const MAX_STATES: usize = 1024;
 ///
 /// It resumes by itself across servers and masters. An error is its last item; it ends without one when its server or
 /// client stops. A slow reader holds no one up and costs bounded memory. Dropping it ends it.
+#[must_use = "dropping the stream ends it"]
 pub struct Subscription<T> {
     handle: Arc<Handle>,
     /// Absent if it is fed locally.
@@ -108,6 +109,14 @@ impl<T> Subscription<T> {
     /// Blocks for the next item for at most this long. `Ok(None)` means that none came; the end is an error here.
     pub fn next_timeout(&mut self, timeout: Duration) -> Result<Option<T>> {
         block_on(Some(timeout), self.recv()).map(|item| item.unwrap_or_else(|| Err(Error::closed()))).transpose()
+    }
+
+    /// Its first item, as a call's result.
+    pub(crate) fn first(mut self) -> Pending<T>
+    where
+        T: Send + 'static,
+    {
+        Pending::from_steps(async move { self.recv().await.unwrap_or_else(|| Err(Error::closed())) })
     }
 
     fn credit(&mut self, notice: &Notice) {

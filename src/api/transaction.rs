@@ -7,6 +7,19 @@ use crate::wire::{self, Condition, Write};
 /// [`Cluster::transact`](crate::Cluster::transact).
 ///
 /// It may have 10,000 conditions and writes, and 8 MiB of keys and values. Its prefixes may match 100,000 keys.
+///
+/// ```
+/// # fn main() -> quorate::Result<()> {
+/// # let local = quorate::testing::LocalCluster::start(1)?;
+/// # let cluster = local.cluster(0);
+/// use quorate::{ErrorKind, Transaction};
+///
+/// let sign_up = Transaction::new().if_absent("users/ada").put("users/ada", "1").put("ids/1", "ada");
+/// let first = cluster.transact(sign_up.clone()).wait()?;
+/// let second = cluster.transact(sign_up).wait().unwrap_err();
+/// assert_eq!(second.kind(), ErrorKind::ConditionFailed { index: 0, found: first.revision });
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Transaction(pub(crate) wire::Transaction);

@@ -95,6 +95,16 @@ impl Cluster {
 ///
 /// It moves a whole transaction at a time and never backwards, and holds this member's own writes once they return.
 /// While the cluster is out of reach it keeps what it last had.
+///
+/// ```
+/// # fn main() -> quorate::Result<()> {
+/// # let local = quorate::testing::LocalCluster::start(1)?;
+/// # let cluster = local.cluster(0);
+/// let config = cluster.mirror("config/").wait()?;
+/// cluster.put("config/limit", "100").wait()?;
+/// assert!(config.get("config/limit").is_some_and(|entry| entry.value.as_str() == Some("100")));
+/// # Ok(()) }
+/// ```
 pub struct Mirror {
     handle: Arc<Handle>,
     ticket: Ticket,
@@ -149,5 +159,11 @@ impl Mirror {
 impl Drop for Mirror {
     fn drop(&mut self) {
         self.handle.tell(Command::Unsubscribe(self.ticket));
+    }
+}
+
+impl std::fmt::Debug for Mirror {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Mirror").field("revision", &self.revision()).finish_non_exhaustive()
     }
 }

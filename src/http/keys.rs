@@ -61,7 +61,11 @@ pub async fn put(call: Call) -> Answer {
 
 pub async fn delete(call: Call) -> Answer {
     let deletion = match call.prefix()? {
-        Some(prefix) => call.takes_only(&["prefix"]).map(|()| call.cluster.delete_prefix(prefix))?,
+        // It may be a shell's variable that was never set.
+        Some("") if !call.flag("all")? => {
+            return Err(Problem::invalid("the empty prefix would delete all keys; add &all if you mean that"));
+        }
+        Some(prefix) => call.takes_only(&["prefix", "all"]).map(|()| call.cluster.delete_prefix(prefix))?,
         None => {
             call.takes_only(&["prefix", "if_revision"])?;
             call.cluster.transact(conditional(&call)?.delete(&call.name))

@@ -3,7 +3,7 @@
 use super::call::Call;
 use super::problem::{Answer, Problem};
 use crate::certs::Role;
-use crate::{Holder, ManualLease};
+use crate::{LockHolder, ManualLease};
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -74,7 +74,7 @@ pub async fn locks(call: Call) -> Answer {
     call.render(|call| Ok(call.cluster.state().locks().map(lock_json).collect())).await
 }
 
-fn lock_json((name, holder, waiting): (&str, Holder, usize)) -> Value {
+fn lock_json((name, holder, waiting): (&str, LockHolder, usize)) -> Value {
     let mut object = holder.to_json();
     (object["name"], object["waiting"]) = (name.into(), waiting.into());
     object

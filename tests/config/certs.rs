@@ -5,7 +5,7 @@ use std::{
 };
 
 use quorate::{
-    api::certs::{Role, init_ca, issue_client, issue_node},
+    certs::{Role, init_ca, issue_client, issue_node},
     runtime::tls::Tls,
 };
 use rcgen::{CertificateParams, DnType, Issuer, KeyPair};

@@ -1,7 +1,7 @@
 use std::{fs, path::Path};
 
 use quorate::{
-    api::config::{Config, ConfigError},
+    config::{Config, ConfigError},
     state::settings::*,
 };
 

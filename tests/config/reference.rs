@@ -1,7 +1,7 @@
 use std::{env, fs};
 
 use quorate::{
-    api::config::Config,
+    config::Config,
     state::settings::{Spec, TABLE, catalogue},
 };
 

@@ -1,6 +1,6 @@
 use std::{path::Path, time::Duration};
 
-use quorate::api::config::{Config, ConfigError, Resolved};
+use quorate::config::{Config, ConfigError, Resolved};
 
 use crate::assert_refused;
 

@@ -9,7 +9,7 @@ use std::{
 
 use mio::{Events, Interest, Poll, Token};
 use quorate::{
-    api::certs::issue_node,
+    certs::issue_node,
     runtime::tls::{Role, Tls, TlsStream},
 };
 use rustls::{

@@ -1,6 +1,5 @@
 //! A cluster that serves HTTP, and a plain client for it.
 
-use quorate::routing::Order;
 use quorate::testing::LocalCluster;
 use quorate::{Config, Server};
 use serde_json::{Value, json};
@@ -30,9 +29,7 @@ impl Rig {
     }
 
     pub fn host_copies(&self, number: usize) {
-        let orders = self.0.server(number).shards().flatten();
-        let starts = orders.filter_map(|order| if let Order::Start(start) = order { Some(start) } else { None });
-        std::thread::spawn(|| starts.for_each(|start| start.started()));
+        self.0.server(number).start_copies_without_data().unwrap();
     }
 
     pub fn http(&self, number: usize) -> Http {

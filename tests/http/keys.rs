@@ -50,7 +50,11 @@ fn a_listing_of_many_pages_is_whole_and_a_prefix_can_be_deleted() {
     }
     assert_eq!(web.call("DELETE /_kv/many/?prefix=false").ok()["deleted"], 0);
     assert_eq!(web.call("DELETE /_kv/many/?prefix").ok()["deleted"], 3000);
+    for line in ["DELETE /_kv/?prefix", "DELETE /_kv?prefix=", "DELETE /_kv?prefix=true"] {
+        web.call(line).refused(400, "all keys");
+    }
     assert_eq!(web.call("GET /_kv/?prefix").ok()["entries"].as_array().unwrap().len(), 1);
+    assert_eq!(web.call("DELETE /_kv?prefix&all").ok()["deleted"], 1);
 }
 
 #[test]

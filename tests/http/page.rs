@@ -1,24 +1,12 @@
 use crate::browser::Browser;
 use crate::rig::{PATIENCE, eventually, servers, web};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use quorate::routing::{Colour, IndexSettings, Order};
-use quorate::testing::LocalCluster;
+use quorate::routing::{Colour, IndexSettings};
 use quorate::{Client, ClientOptions, Transaction};
 use serde_json::json;
 use std::time::{Duration, Instant};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)><script>alert(2)</script>";
-
-fn host_copies(local: &LocalCluster, index: usize) {
-    let orders = local.server(index).shards();
-    std::thread::spawn(|| {
-        for order in orders.map_while(Result::ok) {
-            if let Order::Start(start) = order {
-                start.started();
-            }
-        }
-    });
-}
 
 /// With `UPDATE_DOCS` set, it takes the manual's picture.
 fn photograph(browser: &mut Browser) {
@@ -33,7 +21,7 @@ fn photograph(browser: &mut Browser) {
 fn the_page_follows_the_cluster_and_shows_text_as_text() {
     let Some(mut browser) = Browser::start() else { return };
     let mut local = servers(3);
-    (0..3).for_each(|index| host_copies(&local, index));
+    (0..3).for_each(|index| local.server(index).start_copies_without_data().unwrap());
     let (web, cluster) = (web(&local, 0), local.cluster(0).with_timeout(PATIENCE));
     browser.visit(&web.url("/_ui"));
     browser.sees("#summary", "1 failure");

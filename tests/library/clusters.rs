@@ -21,7 +21,7 @@ fn nothing_is_lost_when_every_server_is_killed() {
     local.restart(1).unwrap();
     assert_eq!(embedded(&local, 2).get("key").wait().unwrap().unwrap().revision, revision);
     let state = embedded(&local, 2).fetch_state().wait().unwrap();
-    assert_eq!((state.settings(false).count(), state.settings(true).count()), (1, 0));
+    assert_eq!((state.persistent_settings().count(), state.transient_settings().count()), (1, 0));
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_server_far_behind_gets_a_snapshot_and_ends_with_the_same_hash() {
     let status = |server| embedded(&local, server).status().wait().unwrap();
     eventually(|| (status(2).version, status(2).state_hash) == (status(0).version, status(0).state_hash));
     assert!(status(2).figures["snapshots_installed"] >= 1);
-    assert_eq!(local.cluster(2).state().list("").count(), 300);
+    assert_eq!(local.server(2).state().list("").count(), 300);
 }
 
 #[test]

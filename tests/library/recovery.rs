@@ -96,3 +96,12 @@ fn a_survivor_starts_a_new_cluster_that_shuts_the_old_members_out() {
     local.settle().unwrap();
     assert_eq!(local.cluster(0).state().cluster_uuid(), after.cluster_uuid);
 }
+
+#[test]
+fn a_backup_never_takes_the_place_of_a_special_file() {
+    let (local, folder) = (LocalCluster::start(1).unwrap(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("socket");
+    let _socket = std::os::unix::net::UnixListener::bind(&path).unwrap();
+    assert_eq!(recovery::backup(local.cluster(0), &path, |_| {}).unwrap_err().kind(), ErrorKind::Setup);
+    assert!(!path.is_file());
+}

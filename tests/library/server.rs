@@ -1,7 +1,7 @@
 use crate::*;
 use quorate::{Config, Priority, Server, Transaction};
 
-fn increment(state: &quorate::State) -> Result<Transaction, String> {
+fn increment(state: &quorate::ServerState) -> Result<Transaction, String> {
     let count: u32 = state.get("count").map_or(0, |entry| entry.value.as_str().unwrap().parse().unwrap());
     Ok(Transaction::new().put("count", (count + 1).to_string()))
 }
@@ -12,7 +12,7 @@ fn update_functions_run_one_after_another_on_the_newest_state() {
     let server = local.server(0);
     let updates: Vec<_> = (0..100).map(|_| server.update(Priority::Normal, PATIENCE, increment)).collect();
     updates.into_iter().for_each(|update| assert!(update.wait().is_ok()));
-    assert_eq!(server.cluster().state().get("count").unwrap().value.as_str(), Some("100"));
+    assert_eq!(server.state().get("count").unwrap().value.as_str(), Some("100"));
 
     assert_eq!(kind_of(server.update(Priority::High, PATIENCE, |_| Err("no".into()))), ErrorKind::Rejected);
     assert_eq!(kind_of(server.update(Priority::High, PATIENCE, |_| panic!("on purpose"))), ErrorKind::Rejected);

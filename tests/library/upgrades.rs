@@ -31,10 +31,10 @@ const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/library/forma
 fn assert_holds_the_sample(data: &Path) {
     let config = Config::new().data_dir(data).transport_port(0).set("discovery.type", "single-node").unwrap();
     let server = Server::start(config).unwrap();
-    let state = server.cluster().state();
+    let state = server.state();
     let keys: Vec<_> = state.list("").map(|entry| (entry.key, entry.value.to_vec())).collect();
     assert_eq!(keys, [("binary".into(), vec![0xff, 0, 1]), ("config/limit".into(), b"200".to_vec())]);
-    assert!(state.settings(false).eq([("cluster.metadata.owner", "ops")]));
+    assert!(state.persistent_settings().eq([("cluster.metadata.owner", "ops")]));
     assert_eq!(state.routing().indices().count(), 1);
 }
 

@@ -59,6 +59,12 @@ fn keys_are_put_read_listed_and_deleted() {
     cli.fails("delete app/a", 1, &["not found"]);
     assert_eq!(cli.json("delete app/ --prefix")["deleted"], 1);
     assert_eq!(cli.json("list app/"), json!([]));
+
+    // The two spaces make an empty argument.
+    cli.fails("delete  --prefix", 2, &["--all"]);
+    assert_eq!(cli.ok("get other"), "-1");
+    cli.ok("delete  --prefix --all");
+    assert_eq!(cli.json("list"), json!([]));
 }
 
 #[test]
@@ -165,7 +171,18 @@ fn bad_usage_and_oversized_input_are_refused() {
     let mut list = Process::spawn(by_variable.env("QUORATE_SERVERS", format!(" {}, ", server.address)));
     list.ends(0, &[]);
     assert_eq!(list.text(), "[]\n");
-    assert_mentions(&cli.ok("completions bash"), &["--if-revision"]);
+}
+
+#[test]
+fn bash_completes_commands_and_options() {
+    let complete = |words: &str| {
+        let script = r#"source <("$0" completions bash); COMP_WORDS=(quorate $1); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+            _quorate quorate "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
+        let mut bash = Process::spawn(crate::harness::command("bash").args(["-c", script, crate::rig::CLI, words]));
+        bash.ends(0, &[]);
+        bash.text().trim().to_owned()
+    };
+    assert_eq!(["wa", "put --if-r", "index cr"].map(complete), ["watch", "--if-revision", "create"]);
 }
 
 #[test]

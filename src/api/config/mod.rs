@@ -14,16 +14,18 @@ use std::fmt::Display;
 
 pub use builder::IntoSetting;
 pub use error::{ConfigError, Origin};
+#[doc(hidden)]
 pub use resolve::Resolved;
 
-use crate::state::settings::{SettingError, Settings};
+use crate::state::settings::Settings;
+pub use crate::state::settings::{ByteSize, DiscoveryType, SettingError};
 
 /// The settings that a server starts with.
 ///
 /// The methods that are named after a setting never fail: a bad value is reported when the server starts.
 ///
 /// ```
-/// # use quorate::api::config::{Config, ConfigError};
+/// # use quorate::{Config, ConfigError};
 /// let config = Config::new()
 ///     .cluster_name("orders")
 ///     .node_name("a")
@@ -49,7 +51,8 @@ impl Config {
         Ok(self)
     }
 
-    /// What has been set.
+    /// What has been set. It is public only for the binaries.
+    #[doc(hidden)]
     pub fn settings(&self) -> &Settings {
         &self.settings
     }

@@ -4,6 +4,7 @@ mod reports;
 mod state;
 mod transaction;
 
+#[cfg(feature = "http")]
 pub use state::{SettingsJson, StateJson};
 
 use base64::prelude::{BASE64_STANDARD, Engine};

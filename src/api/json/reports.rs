@@ -1,12 +1,13 @@
-//! Keys, members and events as JSON.
+//! Keys, members, events and tasks as JSON.
 
 use super::super::admin::Status;
 use super::super::events::Event;
 use super::super::keys::KeyValue;
-use super::super::lock::Holder;
+use super::super::lock::LockHolder;
 use super::super::member::Member;
 use super::super::watch::{KeyChange, WatchEvent};
 use super::with_bytes;
+use crate::state::routing::Task;
 use serde_json::{Map, Value, json};
 
 impl KeyValue {
@@ -48,10 +49,18 @@ impl WatchEvent {
     }
 }
 
-impl Holder {
+impl LockHolder {
     /// `value` or `value_base64`, `fence` and `lease`.
     pub fn to_json(&self) -> Value {
         with_bytes(json!({ "fence": self.fence.0, "lease": self.lease.0 }), "value", &self.value)
+    }
+}
+
+impl Task {
+    /// `name`, `kind`, its owner's `fence`, and `parameters` and `progress` or their `_base64` forms.
+    pub fn to_json(&self) -> Value {
+        let object = json!({ "name": *self.name, "kind": *self.kind, "fence": self.owner.map(|owner| owner.fence.0) });
+        with_bytes(with_bytes(object, "parameters", &self.parameters), "progress", &self.progress)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Shards and tasks.
 
 mod copy;
+mod dataless;
 mod indices;
 mod lookup;
 mod orders;
@@ -40,13 +41,13 @@ pub mod routing {
     pub use super::tasks::TaskGuard;
     pub use crate::placement::{
         Answer, CopySelector, Decision, Explanation, Outlook, Reroute, RerouteAction, RerouteCommand, Rerouted,
-        ServerDecision, matches_pattern,
+        ServerDecision,
     };
+    pub use crate::state::Uuid;
     pub use crate::state::routing::{
         AllocationId, Colour, Holder, Index, IndexId, Recovery, Routing, Shard, ShardCopy, ShardHealth, ShardId, Task,
         TaskOwner, Vacancy, VacancyCause,
     };
-    pub use crate::state::{Text, Uuid};
 }
 
 use super::cluster::Cluster;

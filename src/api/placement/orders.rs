@@ -7,6 +7,7 @@ use super::super::server::Server;
 use super::super::state::State;
 use super::super::subscription::Subscription;
 use super::copy::{Office, term_in_office};
+use super::dataless::HOLDS_DATA;
 use super::{CopyId, LocalCopy, Mandate, Primary, Recovery, Shard, ShardCopy, ShardId, Source, Start};
 use super::{answer, refused};
 use crate::placement::limits;
@@ -38,6 +39,9 @@ pub enum Order {
 impl Server {
     /// The orders for this server's shard copies. Read them for as long as the server runs; there is only one such
     /// stream. A server with the `data` role is assigned copies whether or not it reads its orders.
+    ///
+    /// It gives this server the attribute `quorate.holds_data`, by which
+    /// [servers that hold none](Self::start_copies_without_data) know to take no copies.
     pub fn shards(&self) -> Subscription<Order> {
         self.shards_with([])
     }
@@ -45,6 +49,12 @@ impl Server {
     /// The same, for an application that has these copies on disk. Those that are no longer needed get
     /// [`Order::Delete`], and in-sync ones can become primary even if they were moved here from another server.
     pub fn shards_with(&self, stored: impl IntoIterator<Item = CopyId>) -> Subscription<Order> {
+        // The call goes on until the server has joined, and the attribute outlasts an expiry.
+        drop(self.cluster().with_timeout(Duration::MAX).set_attribute(HOLDS_DATA, "true"));
+        self.orders(stored)
+    }
+
+    pub(super) fn orders(&self, stored: impl IntoIterator<Item = CopyId>) -> Subscription<Order> {
         let (cluster, handle) = (self.cluster().clone(), &self.cluster().handle);
         if handle.duties.hosts_shards.swap(true, Ordering::Relaxed) {
             return refused(handle, Reason::Exists.because("this server's orders have been asked for already"));

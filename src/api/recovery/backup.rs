@@ -17,6 +17,12 @@ use std::path::Path;
 pub fn backup(cluster: &Cluster, file: impl AsRef<Path>, mut progress: impl FnMut(u64)) -> Result<Summary> {
     let file =
         std::path::absolute(&file).map_err(|error| Error::setup(format_args!("{:?}: {error}", file.as_ref())))?;
+    // The rename would put the backup in the place of a device or a pipe, such as /dev/null.
+    if file.metadata().is_ok_and(|found| !found.is_file()) {
+        return Err(Error::setup(format_args!(
+            "can't write the backup {file:?}: it is not a file; give a file's name"
+        )));
+    }
     let folder = file.parent().unwrap_or(&file);
     let cant_write = |error: io::Error| Error::setup(format_args!("can't write the backup {file:?}: {error}"));
     // The stamp comes last from the cluster and first in the file, so the changes wait in a spool.

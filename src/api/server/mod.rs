@@ -16,7 +16,7 @@ use super::config::Config;
 use super::error::{Error, Result};
 use super::keys::Committed;
 use super::pending::{Pending, Signal, lock, outcome};
-use super::state::State;
+use super::state::{ServerState, State};
 use super::subscription::Subscription;
 use super::transaction::Transaction;
 use crate::protocol::{Command, Notice, UpdateFn};
@@ -34,6 +34,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// A node that listens, holds the whole state, and may vote and lead. It runs on threads of its own.
 ///
 /// Dropping it stops it as [`stop`](Self::stop) does, and waits until its port and data directory are free.
+#[must_use = "dropping the server stops it"]
 pub struct Server {
     cluster: Cluster,
     me: Peer,
@@ -102,15 +103,20 @@ impl Server {
         self.stopped()
     }
 
+    /// The newest state that it has applied, with the keys. It takes no lock and no round trip, and may be stale.
+    pub fn state(&self) -> ServerState {
+        ServerState(self.cluster.state())
+    }
+
     /// Every state that this server applies from now on, in order.
     ///
     /// A reader more than 1,024 states behind loses the oldest, and a server that catches up from a snapshot skips
     /// some. Both show as a step in [`State::version`] of more than one.
-    pub fn states(&self) -> Subscription<State> {
+    pub fn states(&self) -> Subscription<ServerState> {
         let shared = self.cluster.handle.shared.clone();
         let states = Subscription::new(&self.cluster.handle, None, move |notice, out| {
             if let Notice::State(state) = notice {
-                out.push_back(shared.view(state));
+                out.push_back(ServerState(shared.view(state)));
             }
             Ok(())
         });
@@ -127,11 +133,11 @@ impl Server {
         &self,
         priority: Priority,
         deadline: Duration,
-        update: impl FnOnce(&State) -> Result<Transaction, String> + Send + 'static,
+        update: impl FnOnce(&ServerState) -> Result<Transaction, String> + Send + 'static,
     ) -> Pending<Committed> {
         let (ticket, master) = (self.cluster.handle.ticket(), Some(self.id()));
         let update: UpdateFn = Box::new(move |state| {
-            let transaction = guarded(|| update(&State::new(Arc::new(state.clone()), master)));
+            let transaction = guarded(|| update(&ServerState(State::new(Arc::new(state.clone()), master))));
             transaction.map(|transaction| transaction.0).map_err(|why| Reason::Rejected.because(why))
         });
         let command = Command::Update { ticket, update, priority, timeout: deadline };

@@ -6,7 +6,7 @@ use super::super::config::Resolved;
 use super::super::error::{Error, Result};
 use super::super::handle::{Handle, Shared};
 use super::super::host::{self, Machine};
-use super::super::random::random_token;
+use super::super::random::{random, random_token};
 use super::front::Door;
 use super::{Server, ServerBuilder};
 use crate::protocol::disk::Recovered;
@@ -80,7 +80,7 @@ pub(super) fn spawn(builder: ServerBuilder) -> Result<Server> {
         .map_err(|error| Error::setup(format_args!("{data_dir:?} is damaged: {error}")))?;
     let lease = settings.get(&settings::NODE_LEASE);
     let session =
-        Session::new(SessionOptions { route: Route::Local, profile: Some(profile), lease, seed: host::random()? }, now);
+        Session::new(SessionOptions { route: Route::Local, profile: Some(profile), lease, seed: random()? }, now);
     let bound = SocketAddr::new(resolved.bind, port);
     let published = if bound == address { String::new() } else { format!(" (published as {address})") };
     log::info!(

@@ -3,7 +3,6 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod dev;
-mod hosting;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use quorate::{Config, Error, Server};
@@ -74,7 +73,7 @@ fn serve(config: Config, is_tethered: bool) -> anyhow::Result<()> {
     #[cfg(feature = "http")]
     let builder = builder.http();
     let server = builder.spawn()?;
-    hosting::start_copies_at_once(&server);
+    server.start_copies_without_data()?;
     let (mut joined, stopped, name) = (server.joined(), server.stopped(), server.name().escape_debug().to_string());
     std::thread::spawn(move || {
         let result = joined.wait_timeout(patience).unwrap_or_else(|| {

@@ -20,10 +20,13 @@ const STRIDE: u128 = 2_654_435_761;
 pub struct Arguments {
     /// Reads are linearizable
     workload: Workload,
+    /// How many requests are open at once
     #[arg(long, default_value_t = 64, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=65_536))]
     in_flight: u32,
+    /// How long it runs
     #[arg(long, default_value = "5", value_name = "S", value_parser = seconds)]
     seconds: Duration,
+    /// The size of each value
     #[arg(long, default_value_t = 256, value_name = "BYTES", value_parser = clap::value_parser!(u32).range(..=1 << 20))]
     value_size: u32,
     /// Scatters the load over this many keys, which it creates first [default: one for each request in flight]

@@ -22,6 +22,7 @@ pub enum Command {
     Client {
         #[command(flatten)]
         issue: Issue,
+        /// What its holder may do
         #[arg(long, default_value = "write", ignore_case = true)]
         role: ClientRole,
     },
@@ -33,6 +34,7 @@ pub struct Issue {
     /// The folder that `quorate certs init` made
     #[arg(long, value_name = "CA_DIR")]
     ca: PathBuf,
+    /// The folder to make, or to renew
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
 }

@@ -48,3 +48,8 @@ impl Context {
         output::line(if self.json { json.to_string() } else { text() })
     }
 }
+
+/// Parses an option that is given as `KEY=VALUE`.
+pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("give a key and a value, as K=V")
+}

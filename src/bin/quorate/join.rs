@@ -1,7 +1,7 @@
 //! Being a member, and sending events to members.
 
-use crate::common::{self, BAD_USAGE, Exit};
-use crate::context::Context;
+use crate::common;
+use crate::context::{Context, key_and_value};
 use crate::keys::standard_input;
 use crate::output::{self, safe};
 use crate::watchdog::{exit_code, send_signal, spawn_failure};
@@ -17,11 +17,12 @@ use std::time::Duration;
 pub enum Command {
     /// Stays in the cluster as a client, and prints who comes and goes
     Join {
-        /// [default: the host name and the process id]
+        /// Its name as a member [default: the host name and the process id]
         #[arg(long)]
         name: Option<String>,
-        #[arg(long = "attr", value_name = "K=V")]
-        attributes: Vec<String>,
+        /// An attribute, by which others can find it
+        #[arg(long = "attr", value_name = "K=V", value_parser = key_and_value)]
+        attributes: Vec<(String, String)>,
         /// How long it stays a member after it falls silent
         #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
         lease: Duration,
@@ -54,13 +55,8 @@ impl Command {
                 context.print(&json!({ "revision": revision }), || format!("revision {revision}")).map(|()| 0)
             }
             Self::Join { name, attributes, lease, command } => {
-                let mut options =
-                    name.into_iter().fold(context.options().lease(lease), |options, name| options.name(name));
-                for attribute in &attributes {
-                    let mistake = || Exit(BAD_USAGE, format!("--attr takes K=V, not {attribute:?}"));
-                    let (key, value) = attribute.split_once('=').ok_or_else(mistake)?;
-                    options = options.attribute(key, value);
-                }
+                let options = name.into_iter().fold(context.options().lease(lease), |options, name| options.name(name));
+                let options = attributes.iter().fold(options, |options, (key, value)| options.attribute(key, value));
                 stay(context, &Client::join(context.servers(), options).wait()?, &command)
             }
         }

@@ -1,6 +1,6 @@
 //! Commands on keys.
 
-use crate::common::{Exit, REFUSED};
+use crate::common::{BAD_USAGE, Exit, REFUSED};
 use crate::context::Context;
 use crate::output::{self, safe};
 use quorate::state::limits;
@@ -51,6 +51,9 @@ pub enum Command {
         /// Deletes every key that starts with KEY
         #[arg(long)]
         prefix: bool,
+        /// Lets the prefix be empty, which deletes all keys
+        #[arg(long, requires = "prefix")]
+        all: bool,
         /// Only if the key was last put at this revision
         #[arg(long, value_name = "N", conflicts_with = "prefix")]
         if_revision: Option<u64>,
@@ -101,6 +104,10 @@ impl Command {
                 } else {
                     output::bytes(&entry.value)
                 }
+            }
+            // It may be a shell's variable that was never set.
+            Self::Delete { key, prefix: true, all: false, .. } if key.is_empty() => {
+                Err(Exit(BAD_USAGE, "the empty prefix would delete all keys; add --all if you mean that".into()).into())
             }
             Self::Delete { key, prefix: true, .. } => report(context, context.connect()?.delete_prefix(key).wait()?),
             Self::Delete { key, if_revision, .. } => {

@@ -77,7 +77,7 @@ impl Command {
             Self::Elect { name, value: None, .. } => {
                 for holder in context.connect()?.observe(&name) {
                     let holder = holder?;
-                    let mut object = holder.as_ref().map_or(json!({}), quorate::Holder::to_json);
+                    let mut object = holder.as_ref().map_or(json!({}), quorate::LockHolder::to_json);
                     object["type"] = if holder.is_some() { "leader" } else { "vacant" }.into();
                     object["name"] = name.as_str().into();
                     context.print(&object, || {

@@ -7,6 +7,7 @@ mod certs;
 mod common;
 mod context;
 mod decode;
+mod help;
 mod inspect;
 mod join;
 mod keys;
@@ -17,23 +18,13 @@ mod placement;
 mod settings;
 mod watchdog;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use context::Context;
 use std::process::ExitCode;
 
-const EXAMPLES: &str = "\
-Examples:
-  quorate put config/limit 100
-  quorate watch config/
-  quorate lock nightly-report -- ./report.sh
-  quorate --servers db1,db2,db3 --certs certs/ops nodes
-
-Exit codes: 0 done; 1 not found, condition failed or refused; 2 bad usage; 3 cluster unavailable and nothing applied;
-4 outcome unknown; 75 lock busy or lost.";
-
 /// Talks to a Quorate cluster.
 #[derive(Parser)]
-#[command(name = "quorate", version, after_help = EXAMPLES)]
+#[command(name = "quorate", version)]
 struct Arguments {
     #[command(flatten)]
     context: Context,
@@ -72,7 +63,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Arguments { context, command } = Arguments::parse();
+    let matches = help::with_examples(Arguments::command()).get_matches();
+    let Arguments { context, command } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     common::start("warn");
     common::finish("quorate", run(&context, command))
 }
@@ -93,10 +85,6 @@ fn run(context: &Context, command: Command) -> anyhow::Result<u8> {
         Command::Operate(command) => command.run(context).map(done),
         Command::Decode(arguments) => arguments.run(context).map(done),
         Command::Watchdog(arguments) => arguments.run(),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "quorate", &mut script);
-            output::bytes(&script).map(done)
-        }
+        Command::Completions { shell } => output::bytes(&help::completions(shell, &Arguments::command())).map(done),
     }
 }

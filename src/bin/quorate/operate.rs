@@ -57,7 +57,6 @@ pub enum Action {
 
 impl Command {
     pub fn run(self, context: &Context) -> anyhow::Result<()> {
-        const NEXT: &str = "Start a server on it, and then join the others on empty or detached directories.";
         match self {
             Self::Backup { file, verify: true } => show(context, &recovery::verify(file)?, "The backup is whole."),
             Self::Backup { file, verify: false } => {
@@ -71,7 +70,7 @@ impl Command {
             }
             Self::Restore { file, node } => {
                 let summary = recovery::restore(file, &node.data, node.longest_lease)?;
-                show(context, &summary, &format!("Restored into {:?}. {NEXT}", node.data))
+                show(context, &summary, &format!("Restored into {:?}. {}", node.data, node.next_steps()))
             }
             Self::Recover { action: Action::Inspect, node, .. } => {
                 let advice =
@@ -89,7 +88,8 @@ impl Command {
                         node.data
                     ),
                 )?;
-                show(context, &recovery::force_new_cluster(&node.data, node.longest_lease)?, &format!("Done. {NEXT}"))
+                let summary = recovery::force_new_cluster(&node.data, node.longest_lease)?;
+                show(context, &summary, &format!("Done. {}", node.next_steps()))
             }
             Self::Recover { action: Action::Detach, node, yes } => {
                 confirm(
@@ -106,6 +106,17 @@ impl Command {
                 })
             }
         }
+    }
+}
+
+impl Node {
+    fn next_steps(&self) -> String {
+        format!(
+            "Start a server on it, and then join the others on empty or detached directories.\n\
+             It waits out the saved leases, and at least {}. If a longer lease may have been taken since, keep the old \
+             cluster down for that long first.",
+            humantime::format_duration(self.longest_lease)
+        )
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::context::Context;
 use crate::output::table;
 use quorate::SettingsChange;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,14 +38,10 @@ impl Arguments {
             cluster.configure(make(SettingsChange::new(), key, value)).wait()?;
         }
         let state = cluster.fetch_state().wait()?;
-        let object = |transient| {
-            state.settings(transient).map(|(key, value)| (key.into(), Value::from(value))).collect::<Map<_, _>>()
-        };
-        context.print(&json!({ "persistent": object(false), "transient": object(true) }), || {
-            let rows = |kind: &'static str| {
-                state.settings(kind == "transient").map(move |(key, value)| [key, value, kind].map(String::from))
-            };
-            table(["KEY", "VALUE", "KIND"], rows("persistent").chain(rows("transient")))
-        })
+        let (persistent, transient) = (state.persistent_settings(), state.transient_settings());
+        let kinds = [("persistent", Vec::from_iter(persistent)), ("transient", Vec::from_iter(transient))];
+        let json = kinds.iter().map(|(kind, settings)| (*kind, Value::from_iter(settings.clone()))).collect();
+        let rows = kinds.iter().flat_map(|(kind, settings)| settings.iter().map(|&(key, value)| [key, value, *kind]));
+        context.print(&json, || table(["KEY", "VALUE", "KIND"], rows.map(|row| row.map(String::from))))
     }
 }

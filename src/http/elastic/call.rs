@@ -5,7 +5,8 @@ use super::fault::{Fault, Result};
 use super::output;
 use super::params::Params;
 use super::tree::Filter;
-use crate::{Cluster, Config, SettingsJson, State};
+use crate::api::json::SettingsJson;
+use crate::{Cluster, Config, State};
 use axum::body::{Body, Bytes, to_bytes};
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
@@ -137,8 +138,7 @@ impl Call {
     /// The same for reading indices, which `cluster.no_master_block` can forbid.
     pub async fn unblocked_state(&self) -> Result<State> {
         let (state, key) = (self.state().await?, "cluster.no_master_block");
-        let set = state.settings(true).chain(state.settings(false)).find(|(name, _)| *name == key);
-        let blocks_all = set.map_or(self.api.effective.0[key].as_str(), |(_, value)| value) == "all";
+        let blocks_all = state.setting(key).unwrap_or(&self.api.effective.0[key]) == "all";
         let why = match state.master_id() {
             _ if !state.is_recovered() => "no master has confirmed this server's state yet",
             None if blocks_all && self.local => "there is no master, and `cluster.no_master_block` is `all`",

@@ -3,7 +3,8 @@
 use super::call::{Call, MAX_BODY_BYTES};
 use super::fault::{Fault, Result};
 use super::select;
-use crate::{Member, MemberStatus, NodeId, SettingsJson};
+use crate::api::json::SettingsJson;
+use crate::{Member, MemberStatus, NodeId};
 use axum::http::Method;
 use axum::response::Response;
 use serde_json::{Map, Value, json};

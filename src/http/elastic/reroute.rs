@@ -4,8 +4,9 @@ use super::call::Call;
 use super::fault::{Fault, Result};
 use super::select::{self, Indices};
 use super::{cluster, explain};
+use crate::State;
+use crate::api::json::StateJson;
 use crate::routing::{Answer, Decision, Reroute, RerouteAction, RerouteCommand};
-use crate::{State, StateJson};
 use axum::response::Response;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -117,7 +118,7 @@ fn lacking_copy(state: &State, command: &RerouteCommand, earlier: &[RerouteComma
     if !matches!(action, RerouteAction::Move(_) | RerouteAction::Cancel { .. }) {
         return select::shard(state, index, *shard).map(|_| None);
     }
-    let server = state.servers().find(|server| select::is_called(server, node));
+    let server = state.servers().find(|server| server.is_called(node));
     let holders = || state.routing().shard(id).into_iter().flat_map(|shard| shard.holders());
     let lacks = server.is_some_and(|server| holders().all(|holder| holder.node != server.id()));
     let may_get_it = earlier.iter().any(|other| (&other.index, other.shard) == (index, *shard));

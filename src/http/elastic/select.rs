@@ -3,8 +3,10 @@
 use super::fault::{Fault, Result};
 use super::nodes;
 use super::params::Params;
-use crate::routing::{Index, Shard, matches_pattern};
-use crate::{Member, NodeId, SettingsJson, State};
+use crate::api::json::SettingsJson;
+use crate::api::matches_pattern;
+use crate::routing::{Index, Shard};
+use crate::{Member, NodeId, State};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -90,10 +92,6 @@ pub fn shard<'a>(state: &'a State, name: &str, number: u32) -> Result<&'a Arc<Sh
     })
 }
 
-pub fn is_called(member: &Member, name_or_id: &str) -> bool {
-    member.name() == name_or_id || member.id().to_string() == name_or_id
-}
-
 /// Applies node filters in order. No filter means all members.
 pub fn members(state: &State, filters: &[&str], me: Option<NodeId>) -> Vec<Member> {
     let is_chosen = |member: &Member| {
@@ -120,5 +118,5 @@ fn verdict(filter: &str, member: &Member, state: &State, me: Option<NodeId>) -> 
         None => false,
     };
     let is_named = || [member.name(), &nodes::ip(member)].iter().any(|name| matches_pattern(filter, name));
-    (adds || is_called(member, filter) || is_named()).then_some(true)
+    (adds || member.is_called(filter) || is_named()).then_some(true)
 }

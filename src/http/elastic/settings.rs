@@ -3,7 +3,8 @@
 use super::call::Call;
 use super::fault::{Fault, Result};
 use super::nodes;
-use crate::{SettingsChange, SettingsJson};
+use crate::SettingsChange;
+use crate::api::json::SettingsJson;
 use axum::response::Response;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -64,13 +65,15 @@ impl Edits {
 pub async fn get(call: Arc<Call>) -> Result<Response> {
     let has_defaults = call.params.flag("include_defaults")?;
     let state = call.state().await?;
-    let set = |transient| SettingsJson::from_iter(state.settings(transient)).to_json(call.flat_settings);
-    let mut answer = json!({ "persistent": set(false), "transient": set(true) });
+    let mut answer = json!({
+        "persistent": SettingsJson::from_iter(state.persistent_settings()).to_json(call.flat_settings),
+        "transient": SettingsJson::from_iter(state.transient_settings()).to_json(call.flat_settings),
+    });
     if has_defaults {
         let mut defaults = call.api.effective.clone();
         let me = call.api.cluster.id().and_then(|id| state.member(id));
         defaults.extend(me.into_iter().flat_map(|me| nodes::settings(&call, &me).0));
-        state.settings(false).chain(state.settings(true)).for_each(|(key, _)| _ = defaults.0.remove(key));
+        defaults.0.retain(|key, _| state.setting(key).is_none());
         answer["defaults"] = defaults.to_json(call.flat_settings);
     }
     call.json(&answer)

@@ -1,6 +1,6 @@
 //! Reads JSON into a tree, and `filter_path`: what the filter drops is never built.
 
-use crate::routing::matches_pattern;
+use crate::api::matches_pattern;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, json};
 

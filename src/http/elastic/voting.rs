@@ -2,8 +2,9 @@
 
 use super::call::Call;
 use super::fault::{Fault, Result};
-use super::{output, select};
-use crate::{ErrorKind, State, StateJson};
+use super::output;
+use crate::api::json::StateJson;
+use crate::{ErrorKind, State};
 use axum::http::StatusCode;
 use axum::response::Response;
 use std::sync::Arc;
@@ -26,8 +27,7 @@ pub async fn exclude(call: Arc<Call>) -> Result<Response> {
 }
 
 pub async fn clear(call: Arc<Call>) -> Result<Response> {
-    let have_left =
-        |state: &State| !state.servers().any(|it| state.exclusions().any(|node| select::is_called(&it, node)));
+    let have_left = |state: &State| !state.servers().any(|it| state.exclusions().any(|node| it.is_called(node)));
     if call.params.flag_or("wait_for_removal", true)? {
         call.state().await?;
         if !call.wait_for(call.deadline, have_left).await? {

@@ -3,7 +3,7 @@
 use super::super::call::Call;
 use super::super::problem::{Answer, Problem};
 use super::grid::grid;
-use crate::{Cluster, Member, MemberStatus, NodeId, State, Status};
+use crate::{Cluster, Member, MemberStatus, NodeId, ServerState, State, Status};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -69,7 +69,7 @@ pub async fn overview(call: Call) -> Answer {
     // With `cluster.no_master_block: all`, the keys are not to be shown either.
     let may_read = status.master.is_some() || call.cluster.with_timeout(LOADS_PATIENCE).get_local("-").await.is_ok();
     call.render(move |call| {
-        let state = call.cluster.state();
+        let state = ServerState(call.cluster.state());
         Ok(json!({
             "summary": summary(&status, &state),
             "members": members(&View::of(call, "members", ROWS)?, &state, &loads),
@@ -134,7 +134,7 @@ fn locks(view: &View, state: &State) -> Value {
 }
 
 /// The filter is a prefix here, and there is no total, since either would take a walk over all keys.
-fn keys(view: &View, state: Option<&State>) -> Value {
+fn keys(view: &View, state: Option<&ServerState>) -> Value {
     let first = view.page * view.size;
     let mut keys = state.into_iter().flat_map(|state| state.list(view.filter)).skip(first);
     let rows = keys.by_ref().take(view.size).map(|entry| {

@@ -269,3 +269,24 @@ fn joins_and_writes_go_on_while_many_shards_are_placed() {
     assert!(cluster.state().routing().health().unassigned > 0, "they waited until placement was over");
     until_settled(&cluster, 8000);
 }
+
+#[test]
+fn a_server_without_data_takes_no_copy_beside_one_that_holds_data() {
+    // The application asks for its orders before its server has joined.
+    let mut local = LocalCluster::start(2).unwrap();
+    local.restart(0).unwrap();
+    obey(local.server(0));
+    local.server(1).start_copies_without_data().unwrap();
+    local.settle().unwrap();
+
+    let cluster = local.cluster(1).with_timeout(PATIENCE);
+    cluster.create_index("logs", on(0).replicas(0)).wait().unwrap();
+    until_settled(&cluster, 1);
+    let anywhere = IndexSettings::new().reset("routing.allocation.include._name").replicas(1);
+    cluster.configure_index("logs", anywhere).wait().unwrap();
+    let state = until(&cluster, "the replica has failed", |state| {
+        let vacancy = state.routing().locate("logs", "").and_then(|shard| shard.copies.get(1)?.vacancy());
+        vacancy.is_some_and(|it| it.detail.as_ref().is_some_and(|why| why.contains("node.roles")))
+    });
+    assert!(state.routing().locate("logs", "").unwrap().in_sync.values().eq([&local.server(0).id()]));
+}

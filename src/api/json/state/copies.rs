@@ -87,7 +87,7 @@ impl Serialize for CopyJson<'_> {
 
 impl Shard {
     /// Elasticsearch's name for where the copy at this position gets its data, unless it is active.
-    pub fn recovery_source(&self, position: usize) -> Option<&'static str> {
+    pub(crate) fn recovery_source(&self, position: usize) -> Option<&'static str> {
         let recovery = match self.copies.get(position)? {
             ShardCopy::Initializing { recovery, .. } => *recovery,
             ShardCopy::Unassigned(_) if position > 0 => Recovery::Peer,
@@ -105,7 +105,7 @@ impl Shard {
 
 impl Vacancy {
     /// As Elasticsearch's `unassigned_info`.
-    pub fn to_json(&self) -> Value {
+    pub(crate) fn to_json(&self) -> Value {
         let mut info = json!({ "reason": self.cause.name(), "at": timestamp(self.at) });
         if self.failures > 0 {
             info["failed_attempts"] = self.failures.into();

@@ -22,7 +22,6 @@ const WRITE_LEVELS: &[&str] = &["write", "metadata_write"];
 
 /// A state, or parts of it, to serialize. It is written piece by piece, so a large one needs no tree in memory.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct StateJson {
     state: State,
     /// The top-level fields to write, of [`PARTS`](Self::PARTS). `cluster_uuid` is always written.
@@ -74,8 +73,7 @@ impl StateJson {
     }
 
     fn setting<T: crate::state::settings::Value>(&self, setting: &Setting<T>) -> T {
-        let mut set = self.state.settings(true).chain(self.state.settings(false));
-        setting.read(set.find(|(key, _)| *key == setting.name()).map(|(_, value)| value))
+        setting.read(self.state.setting(setting.name()))
     }
 
     fn metadata(&self) -> impl Serialize {
@@ -107,7 +105,7 @@ impl StateJson {
     }
 
     fn exclusion(&self, node: &str) -> Value {
-        let known = self.state.servers().find(|member| member.name() == node || member.id().to_string() == node);
+        let known = self.state.servers().find(|member| member.is_called(node));
         match (known, node.strip_prefix("_id:")) {
             (Some(member), _) => json!({ "node_id": member.id().to_string(), "node_name": member.name() }),
             (None, Some(id)) => json!({ "node_id": id, "node_name": ABSENT }),
@@ -167,7 +165,7 @@ impl Serialize for StateJson {
 }
 
 impl State {
-    /// All but the keys, locks and tasks, as `GET /_cluster/state` gives it. For a large state, use [`StateJson`].
+    /// All but the keys, locks and tasks, as `GET /_cluster/state` gives it.
     pub fn to_json(&self) -> Value {
         json!(StateJson::new(self.clone()))
     }

@@ -1,9 +1,8 @@
 //! Settings as JSON, flat or nested.
 
 use super::timestamp;
-use crate::api::config::Config;
 use crate::state::routing::Index;
-use crate::state::settings::{TABLE, catalogue, role_switched_by};
+use crate::state::settings::TABLE;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
@@ -32,12 +31,15 @@ impl SettingsJson {
     }
 
     /// What a server was given. Secrets are hidden.
-    pub fn of_config(config: &Config) -> Self {
+    #[cfg(feature = "http")]
+    pub fn of_config(config: &crate::Config) -> Self {
         config.settings().iter().collect()
     }
 
     /// The server and cluster settings that have a default, each with that.
+    #[cfg(feature = "http")]
     pub fn defaults() -> Self {
+        use crate::state::settings::{catalogue, role_switched_by};
         let plain = catalogue().filter(|spec| !spec.name.contains('*') && role_switched_by(spec.name).is_none());
         plain.filter(|spec| !spec.default.is_empty()).map(|spec| (spec.name, spec.default)).collect()
     }

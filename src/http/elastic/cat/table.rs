@@ -3,7 +3,7 @@
 use super::super::call::Call;
 use super::super::fault::{Fault, Result};
 use super::super::{output, units};
-use crate::routing::matches_pattern;
+use crate::api::matches_pattern;
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::{Serialize, Serializer};
