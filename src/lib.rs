@@ -54,3 +54,16 @@ mod api;
 mod http;
 
 pub use api::exports::*;
+
+/// Runs the manual's Rust code.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/discovery.md")]
+    mod discovery {}
+    #[doc = include_str!("../docs/library.md")]
+    mod library {}
+    #[doc = include_str!("../docs/placement.md")]
+    mod placement {}
+}

@@ -39,3 +39,17 @@ fn the_help_text_has_every_setting() {
     let help = Config::help_text();
     assert!(catalogue().all(|spec| help.contains(&format!("  {}={}", spec.name, spec.default))));
 }
+
+#[test]
+#[cfg(feature = "yaml")]
+fn the_manual_s_config_files_load() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for page in [include_str!("../../docs/settings.md"), include_str!("../../docs/discovery.md")] {
+        assert!(page.contains("```yaml"));
+        for block in page.split("```").filter_map(|block| block.strip_prefix("yaml\n")) {
+            fs::write(&file, block).unwrap();
+            let loaded = Config::load(Some(file.path()), [("POD_NAME".into(), "a".into())], &[]);
+            assert!(loaded.is_ok(), "{block}{loaded:?}");
+        }
+    }
+}

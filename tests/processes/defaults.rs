@@ -12,7 +12,7 @@ fn are_free(ports: impl IntoIterator<Item = u16>) -> bool {
 }
 
 /// Runs a test in an empty folder: in a namespace of its own, or else alone on loopback.
-fn with_default_ports(test: impl FnOnce(&Path) + Send) {
+pub fn with_default_ports(test: impl FnOnce(&Path) + Send) {
     static LOOPBACK: Mutex<()> = Mutex::new(());
     let folder = tempfile::tempdir().unwrap();
     if let Some(namespace) = Namespace::new() {

@@ -12,6 +12,7 @@ mod harness;
 mod identity;
 mod limits;
 mod locks;
+mod manual;
 mod placement;
 mod raw;
 mod rig;

@@ -63,6 +63,13 @@ class Client(unittest.TestCase):
         self.addCleanup(client.close)
         return client
 
+    def test_the_manual(self):
+        page = (Path(__file__).parents[3] / "docs/elasticsearch-api.md").read_text()
+        code, names = page.split("```python\n")[1].split("```")[0], {}
+        exec(code.replace("http://localhost:4847", self.urls[0]), names)
+        self.addCleanup(names["client"].close)
+        self.assertEqual(len(names["client"].transport.connection_pool.connections), 3)
+
     def test_indices(self):
         indices = self.client.indices
         created = indices.create(index="logs", body={"settings": {"number_of_shards": 2}}, wait_for_active_shards="all")
