@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Options of every command")]
 pub struct Context {
     /// Where to find the cluster [default: the five default ports on loopback]
     #[arg(long, global = true, env = "QUORATE_SERVERS", value_name = "HOST:PORT,...", value_delimiter = ',')]

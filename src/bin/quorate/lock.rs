@@ -22,6 +22,7 @@ pub enum Command {
     /// or frozen. The command gets no terminal to read from. Exits as the command did, or with 75 if the lock was busy
     /// or lost.
     Lock {
+        /// The lock's name
         name: String,
         /// Exits with 75 if the lock is not free
         #[arg(long)]
@@ -32,12 +33,15 @@ pub enum Command {
         /// How long the lock outlasts a holder that has fallen silent
         #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
         lease: Duration,
+        /// The program and its arguments
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
     /// Waits to become the leader, and stays it until stopped; without a value, prints each leader
     Elect {
+        /// The election's name
         name: String,
+        /// What observers see while this one leads, such as its address
         value: Option<OsString>,
         /// How long the leadership outlasts a leader that has fallen silent
         #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
