@@ -5,7 +5,9 @@ mod dataless;
 mod indices;
 mod lookup;
 mod orders;
+mod primary;
 mod tasks;
+mod worker;
 
 /// Indices, shards and persistent tasks: the master decides who owns what, and the application does as it is told.
 ///
@@ -34,10 +36,11 @@ mod tasks;
 /// # Ok(()) }
 /// ```
 pub mod routing {
-    pub use super::copy::{CopyId, LocalCopy, Primary, Replica, Source, Start};
+    pub use super::copy::{CopyId, LocalCopy, Source, Start};
     pub use super::indices::{Candidate, IndexSettings};
     pub use super::lookup::Location;
     pub use super::orders::Order;
+    pub use super::primary::{Primary, Replica};
     pub use super::tasks::TaskGuard;
     pub use crate::placement::{
         Answer, CopySelector, Decision, Explanation, Outlook, Reroute, RerouteAction, RerouteCommand, Rerouted,
@@ -70,7 +73,7 @@ use std::time::Duration;
 #[derive(Default)]
 pub(crate) struct Duties {
     hosts_shards: AtomicBool,
-    tasks: Mutex<tasks::Worker>,
+    tasks: Mutex<worker::Worker>,
 }
 
 impl Cluster {
