@@ -46,13 +46,24 @@ pub mod seeds;
 #[doc(hidden)]
 pub mod runtime;
 
-#[doc(hidden)]
 #[deny(missing_docs)]
-pub mod api;
+mod api;
 
 #[cfg(feature = "http")]
 #[deny(missing_docs)]
-pub mod http;
+mod http;
 
-#[doc(inline)]
 pub use api::exports::*;
+
+/// Runs the manual's Rust code.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/discovery.md")]
+    mod discovery {}
+    #[doc = include_str!("../docs/library.md")]
+    mod library {}
+    #[doc = include_str!("../docs/placement.md")]
+    mod placement {}
+}

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Options of every command")]
 pub struct Context {
     /// Where to find the cluster [default: the five default ports on loopback]
     #[arg(long, global = true, env = "QUORATE_SERVERS", value_name = "HOST:PORT,...", value_delimiter = ',')]
@@ -47,4 +48,9 @@ impl Context {
     pub fn print(&self, json: &Value, text: impl FnOnce() -> String) -> anyhow::Result<()> {
         output::line(if self.json { json.to_string() } else { text() })
     }
+}
+
+/// Parses an option that is given as `KEY=VALUE`.
+pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("give a key and a value, as K=V")
 }
