@@ -66,7 +66,7 @@ pub struct Guest {
 }
 
 /// A map whose keys are our own counters, which need no protection from collisions.
-type ByCounter<K, V> = HashMap<K, V, BuildHasherDefault<Spread>>;
+pub(super) type ByCounter<K, V> = HashMap<K, V, BuildHasherDefault<Spread>>;
 
 #[derive(Default)]
 pub(super) struct Spread(u64);
@@ -74,6 +74,10 @@ pub(super) struct Spread(u64);
 impl Hasher for Spread {
     fn write(&mut self, bytes: &[u8]) {
         self.0 = xxhash_rust::xxh3::xxh3_64_with_seed(bytes, self.0);
+    }
+
+    fn write_u64(&mut self, number: u64) {
+        self.0 = (self.0 ^ number).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     }
 
     fn finish(&self) -> u64 {
@@ -135,21 +139,19 @@ impl Guest {
         self.listener.iter().map(Listener::deadline).chain(alarm).fold(self.machine.deadline(), Time::min)
     }
 
-    /// Gives a ticket's last notice back, with its recipient. That can wait, as nothing comes after it.
-    pub(super) fn notify(&mut self, notice: Notice) -> Option<(Arc<dyn Recipient>, Notice)> {
+    /// Who waits for a notice that carries a ticket. Any but an update is the ticket's last.
+    pub(super) fn recipient(&mut self, ticket: Ticket, notice: &Notice) -> Option<Arc<dyn Recipient>> {
         match notice {
-            Notice::Update(ticket, _) => {
-                if let Some(recipient) = self.recipients.get(&ticket) {
-                    recipient.hear(notice);
-                }
-            }
-            Notice::Done(ticket, _) | Notice::Granted { ticket, .. } | Notice::Leased(ticket, _) => {
-                return self.recipients.remove(&ticket).map(|recipient| (recipient, notice));
-            }
+            Notice::Update(..) => self.recipients.get(&ticket).cloned(),
+            _ => self.recipients.remove(&ticket),
+        }
+    }
+
+    pub(super) fn observe(&mut self, notice: Notice) {
+        match notice {
             Notice::Stopped(refusal) => drop(self.ending.get_or_insert(Ok(refusal))),
             _ => self.observer.observe(notice),
         }
-        None
     }
 }
 

@@ -34,6 +34,8 @@ pub struct EventLoop(pub(super) Arc<Mailbox>);
 pub(super) struct Mailbox {
     inbox: Mutex<Inbox>,
     waker: Waker,
+    /// The loop's own state, for as long as it waits for events.
+    sleeper: Mutex<Option<Box<Loop>>>,
     guests: AtomicU64,
     thread: OnceLock<ThreadId>,
     pub turns: AtomicU64,
@@ -48,6 +50,8 @@ pub(super) struct Inbox {
     pub is_closed: bool,
     /// How many calls must have gathered before one wakes the loop.
     pub burst: usize,
+    /// The thread that does the loop's work in its place just now.
+    pub stand_in: Option<ThreadId>,
 }
 
 /// One guest on one loop.
@@ -60,6 +64,20 @@ pub struct Address {
 impl Mailbox {
     pub fn inbox(&self) -> MutexGuard<'_, Inbox> {
         self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Lets other threads use the loop during `sleep`. If one of them panicked, the loop is dropped.
+    pub fn lend<T>(&self, core: Box<Loop>, sleep: impl FnOnce() -> T) -> Option<(Box<Loop>, T)> {
+        *self.sleeper.lock().unwrap_or_else(PoisonError::into_inner) = Some(core);
+        let result = sleep();
+        let core = self.sleeper.lock().unwrap_or_else(PoisonError::into_inner).take()?;
+        (!self.sleeper.is_poisoned()).then_some((core, result))
+    }
+
+    fn wake(&self) {
+        if let Err(error) = self.waker.wake() {
+            log::error!("can't wake the event loop: {error}");
+        }
     }
 }
 
@@ -77,11 +95,11 @@ impl EventLoop {
         let poll = Poll::new()?;
         let (waker, inbox) =
             (Waker::new(poll.registry(), WAKER)?, Mutex::new(Inbox { mail: vec![(0, arrival)], ..Inbox::default() }));
-        let (thread, turns, busy_micros) = Default::default();
+        let (sleeper, thread, turns, busy_micros) = Default::default();
         let event_loop =
-            Self(Arc::new(Mailbox { inbox, waker, guests: AtomicU64::new(1), thread, turns, busy_micros }));
-        let core = Loop::new(poll, event_loop.clone());
-        let thread = thread::Builder::new().name("quorate-loop".into()).spawn(move || core.run())?;
+            Self(Arc::new(Mailbox { inbox, waker, sleeper, guests: AtomicU64::new(1), thread, turns, busy_micros }));
+        let core = Box::new(Loop::new(poll.registry().try_clone()?, event_loop.clone()));
+        let thread = thread::Builder::new().name("quorate-loop".into()).spawn(move || core.run(poll))?;
         event_loop.0.thread.get_or_init(|| thread.thread().id());
         Ok(event_loop.address(0))
     }
@@ -91,7 +109,7 @@ impl EventLoop {
     }
 
     pub fn is_this_thread(&self) -> bool {
-        self.0.thread.get() == Some(&thread::current().id())
+        [self.0.thread.get().copied(), self.0.inbox().stand_in].contains(&Some(thread::current().id()))
     }
 
     /// How many turns it has taken, and how long they took together.
@@ -140,6 +158,15 @@ impl Address {
     /// Gives the mail back if the loop has ended.
     fn try_post(&self, mail: Mail) -> Option<Mail> {
         let mailbox = &self.event_loop.0;
+        if let Ok(mut sleeper) = mailbox.sleeper.try_lock()
+            && let Some(core) = sleeper.as_mut()
+            && core.admit_stand_in(self.guest, &mail)
+        {
+            let must_wake = core.stand_in(self.guest, mail);
+            drop(sleeper);
+            must_wake.then(|| mailbox.wake());
+            return None;
+        }
         let mut inbox = mailbox.inbox();
         if inbox.is_closed {
             return Some(mail);
@@ -148,9 +175,7 @@ impl Address {
         inbox.mail.push((self.guest, mail));
         let must_wake = !may_wait && std::mem::take(&mut inbox.is_asleep);
         drop(inbox);
-        if must_wake && let Err(error) = mailbox.waker.wake() {
-            log::error!("can't wake the event loop: {error}");
-        }
+        must_wake.then(|| mailbox.wake());
         None
     }
 }

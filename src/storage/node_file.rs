@@ -83,8 +83,9 @@ impl<D: Disk> NodeFile<D> {
     pub fn open(directory: &Directory<D>) -> Result<Self> {
         let file = directory.open(Name::Node)?;
         let manifest = Manifest::decode(&file.read(0, 2 * COPY_BYTES)?).map_err(|error| file.blame(error))?;
-        if manifest.run == u32::MAX || manifest.start.number > u64::MAX / 2 {
-            return Err(file.blame(ReadError::damaged(0, "its count of starts or of frames is too high to go on from")));
+        let Address { number, offset, segment, .. } = manifest.start;
+        if manifest.run == u32::MAX || [number, offset, segment].iter().any(|&it| it > u64::MAX / 2) {
+            return Err(file.blame(ReadError::damaged(0, "one of its counts is too high to go on from")));
         }
         Ok(Self { file, manifest })
     }

@@ -1,21 +1,24 @@
 //! The loop. Each turn reads what has arrived, lets the machines that were touched end their turn, and writes.
 
 mod accepting;
+mod notices;
 mod sockets;
+mod stand_in;
 
 use super::clock;
 use super::connection::Connection;
 use super::disk::DiskThread;
-use super::guest::{Guest, Hosting, Recipient};
+use super::guest::{ByCounter, Guest, Hosting, Recipient};
 use super::listener::Listener;
 use super::mailbox::{EVERYONE, EventLoop, Mail};
 use super::side_thread::{self, OddJob};
+use crate::protocol::disk::Store;
 use crate::protocol::{Command, Effect, Input, Notice, SeedNews};
 use crate::seeds::Finding;
 use crate::state::Time;
-use mio::{Events, Interest, Poll, Token};
+use mio::{Events, Interest, Poll, Registry, Token};
 use slab::Slab;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -34,10 +37,10 @@ const SMALLEST_BURST: usize = 8;
 const BURST_PATIENCE: Duration = Duration::from_millis(1);
 
 pub struct Loop {
-    poll: Poll,
+    registry: Registry,
     handle: EventLoop,
     connections: Slab<Connection>,
-    guests: BTreeMap<u64, Box<Guest>>,
+    guests: ByCounter<u64, Box<Guest>>,
     timers: BTreeSet<(Time, u64)>,
     /// Guests to flush in this turn.
     stirred: Vec<u64>,
@@ -48,22 +51,25 @@ pub struct Loop {
     read_buffer: Vec<u8>,
     effects: Vec<Effect>,
     mail: Vec<(u64, Mail)>,
-    /// Results to hand over at the end of this turn, so that waking their waiters does not hold up the writes.
-    results: Vec<(Arc<dyn Recipient>, Notice)>,
+    /// These wait until the sockets have been written: a thread that is woken may take this one's place on the core.
+    stores: Vec<(u64, u64, Store)>,
+    notices: Vec<(Arc<dyn Recipient>, Notice)>,
     /// How many more calls are expected, and until when.
     burst: (usize, Time),
     side_thread: Option<Sender<OddJob>>,
     /// How many more complaints about connections may be logged, until when.
     complaints: (u32, Time),
+    /// When its sleep ends, unless another thread has already stood in for it during this one.
+    asleep_until: Option<Time>,
 }
 
 impl Loop {
-    pub fn new(poll: Poll, handle: EventLoop) -> Self {
+    pub fn new(registry: Registry, handle: EventLoop) -> Self {
         Self {
-            poll,
+            registry,
             handle,
             connections: Slab::new(),
-            guests: BTreeMap::new(),
+            guests: ByCounter::default(),
             timers: BTreeSet::new(),
             stirred: Vec::new(),
             dirty: Vec::new(),
@@ -71,17 +77,21 @@ impl Loop {
             read_buffer: vec![0; 256 << 10],
             effects: Vec::new(),
             mail: Vec::new(),
-            results: Vec::new(),
+            stores: Vec::new(),
+            notices: Vec::new(),
             burst: (0, Time::default()),
             side_thread: None,
             complaints: (0, Time::default()),
+            asleep_until: None,
         }
     }
 
-    pub fn run(mut self) {
-        let mut events = Events::with_capacity(1024);
+    pub fn run(mut self: Box<Self>, mut poll: Poll) {
+        let (mut events, mailbox) = (Events::with_capacity(1024), self.handle.0.clone());
         while let Some(timeout) = self.prepare_to_sleep() {
-            match self.poll.poll(&mut events, Some(timeout)) {
+            let Some((awake, polled)) = mailbox.lend(self, || poll.poll(&mut events, Some(timeout))) else { return };
+            self = awake;
+            match polled {
                 Err(error) if error.kind() != ErrorKind::Interrupted => {
                     return log::error!("can't wait for events: {error}");
                 }
@@ -94,6 +104,7 @@ impl Loop {
     fn prepare_to_sleep(&mut self) -> Option<Duration> {
         let mut inbox = self.handle.0.inbox();
         let now = clock::now();
+        self.asleep_until = None;
         if now >= self.burst.1 {
             self.burst.0 = 0;
         }
@@ -105,7 +116,13 @@ impl Loop {
         }
         (inbox.is_asleep, inbox.is_closed) = (true, self.guests.is_empty());
         let next_timer = self.timers.first().map_or(Time::NEVER, |(time, _)| *time);
-        (!inbox.is_closed).then(|| (next_timer - now).min(if inbox.burst > 0 { BURST_PATIENCE } else { LONGEST_SLEEP }))
+        let timeout = (next_timer - now).min(match inbox.burst {
+            0 if now < self.burst.1 => stand_in::SLEEP_AFTER_RESULT,
+            0 => LONGEST_SLEEP,
+            _ => BURST_PATIENCE,
+        });
+        self.asleep_until = Some(now + timeout);
+        (!inbox.is_closed).then_some(timeout)
     }
 
     fn turn(&mut self, events: &Events) {
@@ -124,7 +141,7 @@ impl Loop {
         listeners.into_iter().for_each(|guest| self.accept(guest));
         self.take_mail();
         // Answers go out before the next batch is built.
-        self.write_all();
+        self.send_off();
 
         let now = clock::now();
         while let Some(&(_, guest)) = self.timers.first().filter(|(time, _)| *time <= now) {
@@ -134,16 +151,20 @@ impl Loop {
         for guest in std::mem::take(&mut self.stirred) {
             self.flush(guest);
         }
-        self.write_all();
-        self.hand_over_results();
+        self.send_off();
+        self.hand_over_notices();
         self.handle.0.turns.fetch_add(1, Relaxed);
         self.handle.0.busy_micros.fetch_add((clock::now() - start).as_micros() as u64, Relaxed);
     }
 
-    fn hand_over_results(&mut self) {
-        if !self.results.is_empty() {
-            self.burst = (self.burst.0 + self.results.len(), clock::now() + BURST_PATIENCE);
-            self.results.drain(..).for_each(|(recipient, notice)| recipient.hear(notice));
+    fn send_off(&mut self) {
+        self.write_all();
+        self.start_stores();
+    }
+
+    fn start_stores(&mut self) {
+        for (id, number, store) in self.stores.drain(..) {
+            self.guests[&id].disk.as_ref().expect("only a server stores").store(number, store);
         }
     }
 
@@ -171,7 +192,7 @@ impl Loop {
     fn welcome(&mut self, id: u64, mut guest: Box<Guest>) {
         let started = guest.hosting.take().map_or(Ok(()), |Hosting { listener, limits, storage, released }| {
             let listener = guest.listener.insert(Listener::new(listener, limits));
-            self.poll.registry().register(&mut listener.socket, Token(LISTENERS + id as usize), Interest::READABLE)?;
+            self.registry.register(&mut listener.socket, Token(LISTENERS + id as usize), Interest::READABLE)?;
             guest.disk = Some(DiskThread::start(storage, self.handle.address(id), released)?);
             io::Result::Ok(())
         });
@@ -189,7 +210,8 @@ impl Loop {
     }
 
     fn dismiss(&mut self, id: u64) {
-        self.hand_over_results();
+        self.start_stores();
+        self.hand_over_notices();
         self.set_timer(id, Time::NEVER);
         let places: Vec<_> =
             self.guests.get(&id).into_iter().flat_map(|guest| guest.connections.values().copied()).collect();
@@ -237,8 +259,8 @@ impl Loop {
                         self.mark_dirty(place);
                     }
                 }
-                Effect::Notify(notice) => self.results.extend(guest.notify(notice)),
-                Effect::Store(number, store) => guest.disk.as_ref().expect("only a server stores").store(number, store),
+                Effect::Notify(notice) => self.notify(id, notice),
+                Effect::Store(number, store) => self.stores.push((id, number, store)),
                 Effect::Dial(conn, address) => self.dial(id, conn, address),
                 Effect::Trust(conn, limit) => {
                     guest.connections.get(&conn).copied().into_iter().for_each(|place| self.trust(place, limit))
@@ -271,7 +293,7 @@ impl Loop {
 
 impl Drop for Loop {
     fn drop(&mut self) {
-        self.hand_over_results();
+        self.hand_over_notices();
         let mut inbox = self.handle.0.inbox();
         inbox.is_closed = true;
         let undelivered = std::mem::take(&mut inbox.mail);

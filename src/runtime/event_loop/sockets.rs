@@ -34,7 +34,7 @@ impl Loop {
 
     pub(super) fn add(&mut self, mut connection: Connection) -> io::Result<usize> {
         let (place, interest) = (self.connections.vacant_key(), Interest::READABLE | Interest::WRITABLE);
-        self.poll.registry().register(&mut connection.stream.socket, Token(place), interest)?;
+        self.registry.register(&mut connection.stream.socket, Token(place), interest)?;
         self.guests.get_mut(&connection.guest).map(|guest| guest.connections.insert(connection.id, place));
         Ok(self.connections.insert(connection))
     }
@@ -173,7 +173,7 @@ impl Loop {
     pub(super) fn close(&mut self, place: usize) {
         let Some(mut connection) = self.connections.try_remove(place) else { return };
         connection.write().ok();
-        self.poll.registry().deregister(&mut connection.stream.socket).ok();
+        self.registry.deregister(&mut connection.stream.socket).ok();
         let Some(guest) = self.guests.get_mut(&connection.guest) else { return };
         guest.connections.remove(&connection.id);
         if let Some(listener) = &mut guest.listener {

@@ -50,6 +50,7 @@ macro_rules! union {
         ),+}
 
         impl $name {
+            #[doc(hidden)]
             pub const TAGS: &[u64] = &[$($tag),+];
 
             /// The variant's name.
