@@ -14,20 +14,25 @@ class Line:
     key: str
     label: str
     more_is_better: bool = False
-    # The peers' figure to compare with, if it is another line's.
+    # The peers' figure to compare with, for a line that is only a note on the one before.
     against: str | None = None
 
 
 LINES = [
     Line("p50", "One writer, median (ms)"),
     Line("bench p50", "The same, from `quorate bench`", against="p50"),
+    Line("floor p50", "Its floor", against="p50"),
     Line("p99", "One writer, 99th percentile (ms)"),
+    Line("floor p99", "Its floor", against="p99"),
+    Line("paced p50", "At a fixed 1,000 writes a second, median (ms)"),
+    Line("paced p99", "At that rate, 99th percentile (ms)"),
     Line("write64", "Writes a second, 64 in flight", more_is_better=True),
     Line("write512", "Writes a second, 512 in flight", more_is_better=True),
     Line("bench write512", "The same, from `quorate bench`", more_is_better=True, against="write512"),
     Line("read64", "Strongest reads a second, 64 in flight", more_is_better=True),
     Line("locks", "Lock handovers a second, 8 contenders", more_is_better=True),
     Line("fanout", "One write to 1,000 watchers (ms)"),
+    Line("floor fanout", "Its floor", against="fanout"),
     Line("join1", "One member joins and is seen (ms)"),
     Line("join1000", "1,000 members join at once (ms)"),
     Line("SIGKILL", "No writes after kill -9 of the master (ms)"),
@@ -36,7 +41,9 @@ LINES = [
     Line("expire", "A dead member is gone, at the shortest lease (ms)"),
     Line("cold", "Empty disks to the first write (ms)"),
     Line("idle memory", "Resident memory a node, idle (MiB)"),
+    Line("idle heap", "The same, without mapped files such as its code", against="idle heap"),
     Line("full memory", "Resident memory a node, 100,000 keys (MiB)"),
+    Line("full heap", "The same, without mapped files", against="full heap"),
     Line("idle cpu", "CPU a node, idle (%)"),
 ]
 

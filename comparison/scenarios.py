@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from statistics import quantiles
 from time import monotonic as now
 
 from systems import HERE, NODES, NOT_NOW, QUORATE_BIN, Quorate, System
@@ -108,11 +109,22 @@ def addresses(system: System) -> str:
     return ",".join(system.address(node, system.load_port) for node in sorted(NODES, key=lambda node: node != leader))
 
 
-def load(system: System, workload: str, count: int, rounds: int = 1, seconds: float = 5) -> Samples:
-    command = [str(part) for part in (LOAD, system.driver, addresses(system), workload, count, rounds, seconds)]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=200).stdout
+def generator(driver: str, servers: str, workload: str, count: int, rounds: int = 1, seconds: float = 5) -> list[str]:
+    return [str(part) for part in (LOAD, driver, servers, workload, count, rounds, seconds)]
+
+
+def columns(output: bytes) -> Samples:
     rows = [json.loads(line) for line in output.splitlines()]
     return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def load(system: System, workload: str, count: int, rounds: int = 1, seconds: float = 5) -> Samples:
+    command = generator(system.driver, addresses(system), workload, count, rounds, seconds)
+    return columns(subprocess.check_output(command, timeout=200))
+
+
+def percentile(samples: Iterable[float], rank: int) -> float:
+    return quantiles(samples, n=100, method="inclusive")[rank - 1]
 
 
 def write(system: System, seconds: float) -> Samples:
@@ -121,11 +133,12 @@ def write(system: System, seconds: float) -> Samples:
         system.is_warm = True
     one, some, many = (load(system, "write", count, seconds=seconds) for count in (1, 64, 512))
     lines = {"p50": one["p50_ms"], "p99": one["p99_ms"], "write64": some["per_s"], "write512": many["per_s"]}
-    return lines | bench(system, seconds)
+    paced = load(system, "paced", 1000, seconds=seconds)["ms"]
+    return lines | {"paced p50": [percentile(paced, 50)], "paced p99": [percentile(paced, 99)]} | bench(system, seconds)
 
 
 def bench(system: System, seconds: float) -> Samples:
-    """The same writes from `quorate bench`."""
+    """The same writes from `quorate bench`, and the floor under them."""
     if not isinstance(system, Quorate) or system.load_port == 0:
         return {}
 
@@ -134,7 +147,8 @@ def bench(system: System, seconds: float) -> Samples:
         command = [str(QUORATE_BIN / "quorate"), "--json", "bench", "write", *options]
         return [json.loads(subprocess.check_output(command, timeout=200))[field]]
 
-    return {"bench p50": run(1, "p50_ms"), "bench write512": run(512, "per_s")}
+    floor = columns(subprocess.check_output([LOAD.with_name("floor"), system.root], timeout=200))
+    return {"bench p50": run(1, "p50_ms"), "bench write512": run(512, "per_s")} | floor
 
 
 def read(system: System, seconds: float) -> Samples:
@@ -160,29 +174,33 @@ def expire(system: System, seconds: float) -> Samples:
     return {"expire": load(system, "expire", 1, 2)["ms"]}
 
 
-def resident(system: System) -> list[float]:
+def resident(system: System, kind: str = "VmRSS") -> list[float]:
     statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in system.processes.values())
-    return [int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) / 1024 for status in statuses]
+    return [int(re.findall(rf"{kind}:\s*(\d+)", status)[0]) / 1024 for status in statuses]
+
+
+def cpu_seconds(system: System, node: int) -> float:
+    # This is the clock that clock_getcpuclockid(3) gives on Linux.
+    return time.clock_gettime(~system.processes[node].pid << 3 | 2)
+
+
+def cpu_percents(system: System, seconds: float) -> dict[int, float]:
+    before = {node: cpu_seconds(system, node) for node in system.processes}
+    time.sleep(seconds)
+    return {node: (cpu_seconds(system, node) - start) / seconds * 100 for node, start in before.items()}
 
 
 def idle(system: System, seconds: float) -> Samples:
-    def cpu() -> list[float]:
-        # This is the clock that clock_getcpuclockid(3) gives on Linux.
-        return [time.clock_gettime(~process.pid << 3 | 2) for process in system.processes.values()]
-
-    seconds *= 3
-    time.sleep(seconds / 2)
-    before = cpu()
-    time.sleep(seconds)
-    percents = [(end - start) / seconds * 100 for start, end in zip(before, cpu(), strict=True)]
-    return {"idle cpu": percents, "idle memory": resident(system)}
+    time.sleep(seconds * 1.5)
+    percents = list(cpu_percents(system, seconds * 3).values())
+    return {"idle cpu": percents, "idle memory": resident(system), "idle heap": resident(system, "RssAnon")}
 
 
 def fill(system: System, seconds: float) -> Samples:
     cold(system, seconds)
     load(system, "fill", 100_000)
     time.sleep(5)
-    return {"full memory": resident(system)}
+    return {"full memory": resident(system), "full heap": resident(system, "RssAnon")}
 
 
 Scenario = Callable[[System, float], Samples]

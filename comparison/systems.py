@@ -45,7 +45,7 @@ class System:
 
     def port(self, node: int, kind: int = 0) -> int:
         """Kind 0 is the port for the prober."""
-        return self.base_port + 10 * kind + node
+        return self.base_port + 100 * kind + node
 
     def address(self, node: int, kind: int = 0) -> str:
         return f"{HOST}:{self.port(node, kind)}"
@@ -114,7 +114,7 @@ class Etcd(System):
 
 
 class ZooKeeper(System):
-    driver, base_port, warmup = "zookeeper", 21100, 25
+    driver, base_port, warmup = "zookeeper", 21300, 25
 
     def command(self, node: int, home: Path) -> Command:
         # The stock zoo.cfg, with no cap on connections and a listen queue that takes 1,000 at once.
@@ -154,7 +154,7 @@ class ZooKeeper(System):
 
 
 class Consul(System):
-    driver, base_port = "consul", 21200
+    driver, base_port = "consul", 21600
 
     def command(self, node: int, home: Path) -> Command:
         ports = {"http": self.port(node), "server": self.port(node, 1), "serf_lan": self.port(node, 2)}
@@ -184,7 +184,12 @@ class Consul(System):
 class Quorate(System):
     """The load goes through the library. Outages are probed over HTTP, as etcd's are."""
 
-    driver, base_port, load_port = "quorate", 21500, 1
+    driver, base_port, load_port = "quorate", 21900, 1
+
+    def __init__(self, root: Path, founders: int = len(NODES)) -> None:
+        super().__init__(root)
+        self.founders = range(founders)
+        self.settings: dict[str, str] = {}
 
     def command(self, node: int, home: Path) -> Command:
         settings = {
@@ -192,8 +197,9 @@ class Quorate(System):
             "path.data": "data",
             "http.port": self.port(node),
             "transport.port": self.port(node, 1),
-            "discovery.seed_hosts": ",".join(self.address(other, 1) for other in NODES),
-            "cluster.initial_master_nodes": ",".join(f"n{other}" for other in NODES),
+            "discovery.seed_hosts": ",".join(self.address(other, 1) for other in self.founders),
+            "cluster.initial_master_nodes": ",".join(f"n{other}" for other in self.founders),
+            **self.settings,
         }
         return [QUORATE_BIN / "quorate-server", *(f"-E{key}={value}" for key, value in settings.items())]
 
@@ -205,7 +211,7 @@ class Quorate(System):
 
 
 class QuorateHttp(Quorate):
-    driver, load_port = "quorate-http", 0
+    driver, base_port, load_port = "quorate-http", 22100, 0
 
 
 SYSTEMS: dict[str, type[System]] = {system.driver: system for system in (Quorate, QuorateHttp, Etcd, ZooKeeper, Consul)}

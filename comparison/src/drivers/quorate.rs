@@ -8,7 +8,8 @@ use std::time::Duration;
 
 static FIRST: OnceLock<Cluster> = OnceLock::new();
 
-pub struct Quorate {
+/// A member stays with the server that it dialled. Any other handle moves to the master once it is busy.
+pub struct Quorate<const IS_MEMBER: bool> {
     cluster: Cluster,
     _member: Option<Client>,
 }
@@ -25,14 +26,17 @@ fn options() -> ClientOptions {
         .fold(ClientOptions::new().timeout(Duration::from_secs(30)), ClientOptions::share_thread_with)
 }
 
-impl Driver for Quorate {
+impl<const IS_MEMBER: bool> Driver for Quorate<IS_MEMBER> {
     const MULTIPLEXED: bool = true;
     type Watch = Feed;
 
     async fn connect(addr: &str) -> Result<Self> {
-        let cluster = Cluster::connect([addr], options()).await?;
-        FIRST.get_or_init(|| cluster.clone());
-        Ok(Self { cluster, _member: None })
+        let connected = match IS_MEMBER {
+            true => Self::register(addr, "load", Duration::from_secs(5)).await?.0,
+            false => Self { cluster: Cluster::connect([addr], options()).await?, _member: None },
+        };
+        FIRST.get_or_init(|| connected.cluster.clone());
+        Ok(connected)
     }
     async fn put(&self, key: &str, value: &str) -> Result<()> {
         self.cluster.put(key, value).await?;

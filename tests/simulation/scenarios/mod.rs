@@ -5,6 +5,7 @@ mod disks;
 mod elections;
 mod identity;
 mod regressions;
+mod scale;
 mod transfers;
 
 use std::cell::Cell;

@@ -40,8 +40,15 @@ pub struct Host {
     pub id: NodeId,
     /// Why its latest process gave up.
     pub failure: Option<String>,
+    pub sent: Traffic,
     pub(super) is_powered: bool,
     pub(super) process: Option<Process>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
+    pub messages: u64,
+    pub bytes: u64,
 }
 
 #[derive(Clone)]
@@ -194,6 +201,7 @@ impl World {
             wake_time: Duration::from_micros(100),
             id: NodeId::default(),
             failure: None,
+            sent: Traffic::default(),
             is_powered: true,
             process: None,
         });

@@ -170,6 +170,8 @@ impl World {
         } else {
             Packet::Message(message)
         };
+        let sent = &mut self.hosts[host].sent;
+        (sent.messages, sent.bytes) = (sent.messages + 1, sent.bytes + packet.bytes());
         self.post(connection, 1 - side, packet);
     }
 

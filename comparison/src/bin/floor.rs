@@ -1,0 +1,89 @@
+//! The least that a replicated write and a fan-out can cost here: sockets and syncs, no logic.
+//! Usage: floor DIR. Prints one JSON object.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::FileExt;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+use std::{fs::File, thread};
+
+const RECORD: usize = 300;
+const ROUNDS: usize = 4000;
+
+fn pair(listener: &TcpListener) -> (TcpStream, TcpStream) {
+    let near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let far = listener.accept().unwrap().0;
+    near.set_nodelay(true).unwrap();
+    far.set_nodelay(true).unwrap();
+    (near, far)
+}
+
+/// The median and the 99th percentile, in milliseconds.
+fn percentiles(mut times: Vec<Duration>) -> [f64; 2] {
+    times.sort();
+    [50, 99].map(|rank| times[times.len() * rank / 100].as_secs_f64() * 1e3)
+}
+
+/// A caller, a leader, and three logs that sync side by side; the leader answers after two.
+fn replicated_write(listener: &TcpListener, dir: &str) -> [f64; 2] {
+    let (synced, acks) = mpsc::channel();
+    let mut voters = Vec::new();
+    for i in 0..3 {
+        let log = File::create(format!("{dir}/floor-{i}")).unwrap();
+        for page in 0..ROUNDS * RECORD / 4096 + 1 {
+            log.write_all_at(&[0; 4096], page as u64 * 4096).unwrap();
+        }
+        log.sync_all().unwrap();
+        let ((near, mut far), synced) = (pair(listener), synced.clone());
+        voters.push(near);
+        thread::spawn(move || {
+            let mut record = [0; RECORD];
+            for round in 0..ROUNDS {
+                far.read_exact(&mut record).unwrap();
+                log.write_all_at(&record, (round * RECORD) as u64).unwrap();
+                log.sync_data().unwrap();
+                let _ = synced.send(round);
+            }
+        });
+    }
+    let (mut caller, mut leader) = pair(listener);
+    thread::spawn(move || {
+        let mut record = [0; RECORD];
+        for round in 0..ROUNDS {
+            leader.read_exact(&mut record).unwrap();
+            voters.iter_mut().for_each(|voter| voter.write_all(&record).unwrap());
+            acks.iter().filter(|&acked| acked == round).nth(1);
+            leader.write_all(&[1]).unwrap();
+        }
+    });
+    let write = |_| {
+        let start = Instant::now();
+        caller.write_all(&[1; RECORD]).unwrap();
+        caller.read_exact(&mut [0]).unwrap();
+        start.elapsed()
+    };
+    percentiles((0..ROUNDS).map(write).collect())
+}
+
+/// One thread writes to 1,000 sockets while another reads them.
+fn fan_out(listener: &TcpListener) -> [f64; 2] {
+    let (mut senders, mut receivers): (Vec<_>, Vec<_>) = (0..1000).map(|_| pair(listener)).unzip();
+    let round = |_| {
+        thread::sleep(Duration::from_millis(50));
+        let start = Instant::now();
+        thread::scope(|scope| {
+            scope.spawn(|| senders.iter_mut().for_each(|s| s.write_all(&[1; RECORD]).unwrap()));
+            receivers.iter_mut().for_each(|r| r.read_exact(&mut [0; RECORD]).unwrap());
+        });
+        start.elapsed()
+    };
+    percentiles((0..15).map(round).collect())
+}
+
+fn main() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let [p50, p99] = replicated_write(&listener, &std::env::args().nth(1).expect("a directory"));
+    let [fanout, _] = fan_out(&listener);
+    println!(r#"{{"floor p50":{p50},"floor p99":{p99},"floor fanout":{fanout}}}"#);
+}
