@@ -25,7 +25,7 @@ pub struct Options {
     pub first_segment_bytes: u64,
     /// Later segments grow to this size.
     pub segment_bytes: u64,
-    /// A snapshot is written when the log exceeds its share of the state's size by this much.
+    /// A snapshot is written when the log exceeds its share of the state's size by this much, or up to a third sooner.
     pub snapshot_threshold: u64,
     /// How much a chore writes between syncs. A sync of the log may have to wait for that much.
     pub step_bytes: usize,
@@ -90,7 +90,7 @@ impl<D: Disk> Storage<D> {
             node.save()?;
         }
         let manifest = &mut node.manifest;
-        let mut upkeep = Upkeep::new(options, manifest.snapshot_number(), snapshot_bytes, tail.bytes);
+        let mut upkeep = Upkeep::new(options, manifest.id, manifest.snapshot_number(), snapshot_bytes, tail.bytes);
         for name in names {
             match name {
                 Name::Node => {}

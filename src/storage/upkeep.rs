@@ -5,13 +5,16 @@ use super::disk::Disk;
 use super::frame::Address;
 use super::names::Name;
 use super::store::Options;
-use crate::state::ClusterState;
+use crate::state::{ClusterState, NodeId};
 
 /// Each segment is this many times as large as the one before, up to the limit.
 const GROWTH: u64 = 4;
 
 pub(super) struct Upkeep<D: Disk> {
     options: Options,
+    /// How many 1,024ths of the allowance it gives up. The voters differ in this, so that they seldom write snapshots at
+    /// once, and a quorum is usually not slowed by one.
+    haste: u64,
     /// The size of the state in the newest snapshot, be it only planned.
     snapshot_bytes: u64,
     /// How much has been logged since.
@@ -27,16 +30,17 @@ pub(super) struct Upkeep<D: Disk> {
 }
 
 impl<D: Disk> Upkeep<D> {
-    pub fn new(options: Options, last_snapshot: u64, snapshot_bytes: u64, log_bytes: u64) -> Self {
+    pub fn new(options: Options, id: NodeId, last_snapshot: u64, snapshot_bytes: u64, log_bytes: u64) -> Self {
         let (state_bytes, (planned, begun, spares, garbage)) = (snapshot_bytes, Default::default());
-        Self { options, snapshot_bytes, log_bytes, state_bytes, last_snapshot, planned, begun, spares, garbage }
+        let haste = id.0.0 % 341;
+        Self { options, haste, snapshot_bytes, log_bytes, state_bytes, last_snapshot, planned, begun, spares, garbage }
     }
 
     /// Plans a snapshot if the files have outgrown this committed state. Otherwise the state is not kept.
     pub fn consider(&mut self, state: &ClusterState, start: Address) {
         self.state_bytes = state.size();
         let shrinkage = self.snapshot_bytes.saturating_sub(self.state_bytes);
-        if self.log_bytes + shrinkage > self.allowance() {
+        if self.log_bytes + shrinkage > self.allowance() - self.allowance() / 1024 * self.haste {
             self.planned = Some(self.snapshot(state, start));
         }
     }
