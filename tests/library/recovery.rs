@@ -105,3 +105,18 @@ fn a_backup_never_takes_the_place_of_a_special_file() {
     assert_eq!(recovery::backup(local.cluster(0), &path, |_| {}).unwrap_err().kind(), ErrorKind::Setup);
     assert!(!path.is_file());
 }
+
+#[test]
+fn a_backup_replaces_only_a_backup_or_an_empty_file() {
+    let (local, file) = (LocalCluster::start(1).unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let back_up = || recovery::backup(local.cluster(0), file.path(), |_| {});
+    assert_eq!(back_up().unwrap().keys, 0);
+    local.cluster(0).put("key", "value").wait().unwrap();
+    back_up().unwrap();
+    assert_eq!(recovery::verify(file.path()).unwrap().keys, 1);
+    for text in ["a", "cluster.name: orders\nnode.name: db1\n"] {
+        std::fs::write(file.path(), text).unwrap();
+        assert!(back_up().unwrap_err().to_string().contains("is not a backup"));
+        assert_eq!(std::fs::read_to_string(file.path()).unwrap(), text);
+    }
+}

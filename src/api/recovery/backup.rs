@@ -5,7 +5,7 @@ use super::super::error::{Error, ErrorKind, Result};
 use super::Summary;
 use crate::protocol::Wish;
 use crate::state::{Change, ClusterState, Stamp, Topic};
-use crate::storage::{SnapshotReader, SnapshotWriter};
+use crate::storage::{ReadError, SnapshotReader, SnapshotWriter};
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Seek};
 use std::path::Path;
@@ -13,7 +13,7 @@ use std::path::Path;
 /// Writes one consistent state of a live cluster to a file, in bounded memory. It needs the `admin` role.
 ///
 /// `progress` is given the bytes received so far. The file appears, or replaces an older one, only once it is whole and
-/// synced. Only its owner can read it.
+/// synced. Only its owner can read it. A file that holds anything but a backup is never replaced.
 pub fn backup(cluster: &Cluster, file: impl AsRef<Path>, mut progress: impl FnMut(u64)) -> Result<Summary> {
     let file =
         std::path::absolute(&file).map_err(|error| Error::setup(format_args!("{:?}: {error}", file.as_ref())))?;
@@ -21,6 +21,11 @@ pub fn backup(cluster: &Cluster, file: impl AsRef<Path>, mut progress: impl FnMu
     if file.metadata().is_ok_and(|found| !found.is_file()) {
         return Err(Error::setup(format_args!(
             "can't write the backup {file:?}: it is not a file; give a file's name"
+        )));
+    }
+    if holds_something_else(&file) {
+        return Err(Error::setup(format_args!(
+            "can't write the backup {file:?}: that file exists and is not a backup; give another name, or remove it"
         )));
     }
     let folder = file.parent().unwrap_or(&file);
@@ -34,7 +39,10 @@ pub fn backup(cluster: &Cluster, file: impl AsRef<Path>, mut progress: impl FnMu
         out.push_back(update);
         Ok(())
     }) {
-        let update = update?;
+        let update = update.map_err(|error| match error.kind() {
+            ErrorKind::Forbidden => Error::new(error.kind(), "a backup needs a certificate with the role `admin`"),
+            _ => error,
+        })?;
         if update.reset && bytes > 0 {
             (spool, all_but_keys, keys, bytes) = (new_spool().map_err(cant_write)?, ClusterState::default(), 0, 0);
         }
@@ -51,6 +59,11 @@ pub fn backup(cluster: &Cluster, file: impl AsRef<Path>, mut progress: impl FnMu
         }
     }
     Err(Error::closed())
+}
+
+fn holds_something_else(file: &Path) -> bool {
+    file.metadata().is_ok_and(|found| found.len() > 0)
+        && File::open(file).is_ok_and(|input| matches!(SnapshotReader::new(input), Err(ReadError::Damaged { .. })))
 }
 
 fn publish(mut spool: File, stamp: Stamp, folder: &Path, file: &Path) -> io::Result<()> {
