@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, timeout, timeout_at};
 use tokio_rustls::TlsAcceptor;
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(5);
@@ -73,10 +73,7 @@ pub async fn serve(front: Front, app: Arc<App>, routes: Router) -> io::Result<()
 impl Gate {
     fn turn_away(&self, socket: TcpStream) {
         if self.tls.is_none() {
-            let body = Problem::busy("connections", self.app.bounds.connections).to_json().to_string();
-            let head = "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\nconnection: close";
-            let answer = format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len());
-            socket2::SockRef::from(&socket).send(answer.as_bytes()).ok();
+            refuse(&socket, &Problem::busy("connections", self.app.bounds.connections));
         }
     }
 
@@ -85,11 +82,21 @@ impl Gate {
         match &self.tls {
             None => self.converse(&mut socket, Role::Admin).await,
             Some(tls) => {
-                let handshake = TlsAcceptor::from(tls.server_config()).accept(&mut socket);
-                let Ok(Ok(stream)) = timeout(HANDSHAKE_LIMIT, handshake).await else { return };
-                let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-                let Some(role) = certificate.and_then(|certificate| role_of(certificate).ok()) else { return };
-                self.converse(stream, role).await;
+                let (deadline, mut first) = (tokio::time::Instant::now() + HANDSHAKE_LIMIT, [0]);
+                let Ok(Ok(1)) = timeout_at(deadline, socket.peek(&mut first)).await else { return };
+                // A request begins with its method, and no TLS record begins with a letter.
+                if first[0].is_ascii_uppercase() {
+                    refuse(
+                        &socket,
+                        &Problem::invalid("this port speaks only TLS; use https:// and a client certificate"),
+                    );
+                } else {
+                    let handshake = TlsAcceptor::from(tls.server_config()).accept(&mut socket);
+                    let Ok(Ok(stream)) = timeout_at(deadline, handshake).await else { return };
+                    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+                    let Some(role) = certificate.and_then(|certificate| role_of(certificate).ok()) else { return };
+                    self.converse(stream, role).await;
+                }
             }
         }
         tokio::select! {
@@ -127,6 +134,14 @@ impl Gate {
         let Ok(response) = self.routes.call(request).await;
         if is_read { self.app.bounds.charge(response).await } else { Ok(response) }
     }
+}
+
+/// Answers in plain text, without reading the request.
+fn refuse(socket: &TcpStream, problem: &Problem) {
+    let body = format!("{}\n", problem.to_json());
+    let head = format!("HTTP/1.1 {}\r\ncontent-type: application/json\r\nconnection: close", problem.status);
+    let answer = format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+    socket2::SockRef::from(socket).send(answer.as_bytes()).ok();
 }
 
 /// Has the kernel drop a peer that has vanished, or has stopped reading.

@@ -14,7 +14,9 @@ pub async fn get(call: Call) -> Answer {
     }
     call.takes_only(&["prefix", "local"])?;
     let found = if call.flag("local")? { call.cluster.get_local(&call.name) } else { call.cluster.get(&call.name) };
-    let entry = found.await?.ok_or_else(|| Problem::not_found(format_args!("there is no key {:?}", call.name)))?;
+    let advice = if call.name.ends_with('/') { "; add ?prefix to list the keys that start with it" } else { "" };
+    let entry =
+        found.await?.ok_or_else(|| Problem::not_found(format_args!("there is no key {:?}{advice}", call.name)))?;
     let mut response = typed("application/octet-stream", Bytes::from_owner(entry.value));
     response.headers_mut().insert("quorate-revision", entry.revision.0.into());
     if let Some(lease) = entry.lease {

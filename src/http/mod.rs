@@ -17,7 +17,8 @@ mod watching;
 use crate::api::server::Front;
 use crate::{Cluster, Config, MemberStatus, ServerBuilder};
 use axum::Router;
-use axum::routing::{get, post, put};
+use axum::http::Method;
+use axum::routing::{any, get, post, put};
 use bounds::Bounds;
 use call::Call;
 use problem::{Answer, Problem};
@@ -98,6 +99,8 @@ fn routes(app: Arc<App>, config: &Config) -> Router {
         .route("/_kv/{*name}", keys.put(keys::put))
         .route("/_txn", post(keys::transact))
         .route("/_leases", post(leases::take))
+        // It may be a shell's variable that was never set.
+        .route("/_leases/", any(async || Problem::invalid("the lease's token is missing; POST /_leases gives one")))
         .route("/_leases/{name}", put(leases::renew).delete(leases::end))
         .route("/_leases/{name}/_revoke", post(leases::revoke))
         .route("/_locks", get(leases::locks))
@@ -110,7 +113,7 @@ fn routes(app: Arc<App>, config: &Config) -> Router {
         .route("/_ready", get(ready))
         .route("/_openapi.json", get(async || call::typed("application/json", include_str!("openapi.json"))))
         .merge(ui::routes())
-        .method_not_allowed_fallback(async || Problem::wrong_method())
+        .method_not_allowed_fallback(async |method: Method| Problem::wrong_method(&method))
         // The other methods are for an index of that name.
         .route("/metrics", get(metrics::scrape).head_service(elastic.clone()).fallback_service(elastic.clone()))
         .fallback_service(elastic)

@@ -1,7 +1,7 @@
 //! Errors, in Elasticsearch's shape, each saying whether the request was refused or its outcome is unknown.
 
 use crate::{Error, ErrorKind};
-use axum::http::{StatusCode, header};
+use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use std::fmt::Display;
@@ -11,7 +11,7 @@ pub type Answer = Result<Response, Problem>;
 
 #[derive(Debug)]
 pub struct Problem {
-    status: StatusCode,
+    pub status: StatusCode,
     kind: &'static str,
     reason: String,
     /// Which condition failed, and the revision that was found.
@@ -55,8 +55,11 @@ impl Problem {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", reason)
     }
 
-    pub fn wrong_method() -> Self {
-        Self::new(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", "this path takes only the methods in `Allow`")
+    pub fn wrong_method(method: &Method) -> Self {
+        let why = format_args!(
+            "this path does not take {method}, only the methods in the header `Allow`, which `curl -i` shows"
+        );
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", why)
     }
 
     pub fn to_json(&self) -> Value {

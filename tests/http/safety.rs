@@ -134,5 +134,5 @@ fn with_certificates_http_is_tls_with_the_same_roles() {
             "{line}"
         );
     }
-    assert_ne!(status("http", "", "GET /_ready"), "200");
+    Web(address).call("GET /_ready").refused(400, "use https://");
 }
