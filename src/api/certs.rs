@@ -145,7 +145,9 @@ fn issue(name: &str, role: Role, hosts: Vec<String>, ca_dir: &Path, out: &Path) 
 
 fn read_ca(dir: &Path) -> Result<(PemFile, Issuer<'static, KeyPair>), CertsError> {
     let [ca, key_file] = [CA_FILE, CA_KEY_FILE].map(|name| match PemFile::read(dir.join(name)) {
-        Err(TlsError::Unreadable { path, error }) if error.kind() == io::ErrorKind::NotFound => {
+        Err(TlsError::Unreadable { path, error })
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
             Err(CertsError::NoCa(path))
         }
         outcome => Ok(outcome?),

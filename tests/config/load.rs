@@ -63,6 +63,7 @@ fn a_fault_names_the_file_the_line_and_the_remedy() {
         ("discovery.seed_hosts: a\ndiscovery.zen.ping.unicast.hosts: b", ["line 2", "keep one"]),
         ("node.roles: [data]\nnode.master: true", ["line 2", "`node.roles`"]),
         ("node.name=a\nnode.lease=5s", ["line 1", "colon and a space"]),
+        ("node.lease: 5s\nnode.name=a\npath.data: b", ["line 2", "expected ':'"]),
         ("node:\n\tname: a", ["line 2", "indent with spaces"]),
         ("discovery.seed_hosts:\n  - [::1]", ["line 2", "quote"]),
         ("cluster.name:\nnode.name: a", ["line 1", "has no value"]),

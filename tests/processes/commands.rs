@@ -26,7 +26,7 @@ fn status_nodes_state_and_voters_describe_the_cluster() {
     assert_eq!(column(&nodes, "voter"), json!([true, true, true, false]));
     assert_eq!(nodes.iter().filter(|node| node["master"] == true).count(), 1);
     assert!(nodes.is_sorted_by(|one, next| one["order"].as_u64() < next["order"].as_u64()));
-    assert_mentions(&cli.ok("nodes"), &["worker", "zone=west", &servers[2].address.to_string()]);
+    assert_mentions(&cli.ok("members"), &["worker", "zone=west", &servers[2].address.to_string()]);
 
     let state = cli.json("state");
     assert_eq!(state["cluster_uuid"], status["cluster_uuid"]);
@@ -57,6 +57,9 @@ fn keys_are_put_read_listed_and_deleted() {
     cli.ok("delete app/a");
     cli.fails("get app/a", 1, &["not found"]);
     cli.fails("delete app/a", 1, &["not found"]);
+    cli.fails("get app/", 1, &["not found", "quorate list"]);
+    cli.fails("delete app/", 1, &["not found", "--prefix"]);
+    cli.fails("set app/a 1 --if-lock job", 2, &["QUORATE_FENCE", "quorate lock"]);
     assert_eq!(cli.json("delete app/ --prefix")["deleted"], 1);
     assert_eq!(cli.json("list app/"), json!([]));
 

@@ -1,7 +1,7 @@
 //! `quorate lock`: whatever happens to a holder, its command is gone before the next one starts.
 
 use crate::harness::{Network, Process, command, tell};
-use crate::rig::{CLI, Cli, Server, single, wait_until};
+use crate::rig::{CLI, Cli, Server, assert_mentions, single, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 
 /// A holder whose command ignores SIGTERM, and has a child that does too.
@@ -118,4 +118,35 @@ fn the_holder_is_cut_off() {
     let mut holder = network.hosts[1].enter(|| Holder::start(&cli, "5s"));
     network.hosts[0].enter(|| holder.assert_succeeded_safely(&cli, || network.deafen(0, &[1])));
     holder.process.ends(75, &["the lock was lost"]);
+}
+
+#[test]
+fn the_holder_of_a_busy_lock_can_be_found() {
+    let (_server, cli) = single();
+    assert!(cli.rows("locks").is_empty());
+    let holder = cli.spawn("lock job --lease 1m -- echo started $QUORATE_FENCE; exec sleep 200");
+    let started = holder.says(&["started"]);
+    cli.fails("lock job --no-wait -- true", 75, &["quorate locks"]);
+    let _next = cli.spawn("lock job --lease 1m -- true");
+    wait_until("one that waits", || cli.rows("locks")[0]["waiting"] == 1);
+    assert_eq!(format!("started {}", cli.rows("locks")[0]["fence"]), started);
+    assert_mentions(&cli.ok("locks"), &["job", "pid ", &rustix::system::uname().nodename().to_string_lossy()]);
+}
+
+#[test]
+fn a_command_that_cannot_start_gets_advice() {
+    let ((_server, cli), folder) = (single(), tempfile::tempdir().unwrap());
+    // Another process writes them, since a file that this one has open while it forks can't be run.
+    let write = r"printf '#!/bin/sh\r\n' >crlf; echo '#!/no/shell' >orphan; chmod +x crlf orphan; echo true >plain";
+    assert!(command("sh").args(["-ec", write]).current_dir(&folder).status().unwrap().success());
+    for (program, code, advice) in [
+        ("./crlf", 127, "CRLF"),
+        ("./orphan", 127, "interpreter"),
+        ("orphan", 127, "put ./ before"),
+        ("./plain", 126, "chmod +x"),
+        ("echo one; echo two", 127, "sh -c"),
+    ] {
+        let mut lock = cli.command("lock job --lease 1m");
+        Process::spawn(lock.args(["--", program]).current_dir(&folder)).ends(code, &[advice]);
+    }
 }

@@ -60,6 +60,8 @@ impl<'a> Terminal<'a> {
 fn the_commands_for_a_dev_cluster_work() {
     with_default_ports(|folder| {
         let terminal = Terminal::new(folder);
+        terminal.spawn("quorate --timeout 100ms nodes").ends(3, &["--servers", "--dev 3"]);
+        terminal.spawn("quorate-server quorate.yml").ends(2, &["--config FILE"]);
         let first = block("README.md", "--dev").replace("cargo run --release --", "quorate-server");
         let dev = terminal.start(first.lines().next().unwrap());
         dev.says(&["The cluster is ready"]);
@@ -108,6 +110,9 @@ fn the_certificates_let_curl_in() {
         terminal.run(block("docs/deployment.md", "kubectl").lines().next().unwrap());
         let server = terminal.start("quorate-server -E security.certs=certs/db1");
         server.says(&["has joined the cluster"]);
+
+        terminal.spawn("quorate --certs certs/orders backup b").ends(1, &["a backup needs", "`admin`"]);
+        terminal.spawn("quorate certs client a --ca ca/ca.pem --out a").ends(2, &["`quorate certs init`"]);
 
         let home = tempfile::tempdir().unwrap();
         symlink(folder.join("certs/orders"), home.path().join("certs")).unwrap();

@@ -36,7 +36,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<Entry>, ConfigError> {
             walk.line = error.marker().line();
             return Err(walk.malformed(&format!(
                 "{}: write each setting as `key: value`, indent with spaces, and quote a value that has `[`, `*` or `: `",
-                error.info().escape_debug()
+                error.info().escape_debug().to_string().replace("\\'", "'")
             )));
         }
     }

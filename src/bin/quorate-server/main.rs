@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc;
 
+const USAGE: &str = "quorate-server [--config FILE] [-E KEY=VALUE]...\n       quorate-server --dev N";
 const EXAMPLES: &str = "\
 Examples:
   quorate-server --dev 3                  three servers on loopback, to try things out
@@ -20,7 +21,7 @@ Examples:
 ///
 /// Settings come from -E, then QUORATE_* variables, then the config file, then the defaults.
 #[derive(Parser)]
-#[command(name = "quorate-server", version, after_help = EXAMPLES)]
+#[command(name = "quorate-server", version, override_usage = USAGE, after_help = EXAMPLES)]
 struct Arguments {
     /// A YAML file of settings, with dotted or nested keys
     #[arg(long, value_name = "FILE")]

@@ -1,7 +1,8 @@
 //! The options that every command takes.
 
+use crate::common::{Exit, UNAVAILABLE};
 use crate::output;
-use quorate::{ClientOptions, Cluster};
+use quorate::{ClientOptions, Cluster, ErrorKind};
 use serde_json::Value;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -33,14 +34,21 @@ impl Context {
         self.certs.iter().fold(options, ClientOptions::certs)
     }
 
-    pub fn connect(&self) -> quorate::Result<Cluster> {
+    pub fn connect(&self) -> anyhow::Result<Cluster> {
         self.connect_with(self.options())
     }
 
     /// Connecting and the first call share the time-out.
-    pub fn connect_with(&self, options: ClientOptions) -> quorate::Result<Cluster> {
+    pub fn connect_with(&self, options: ClientOptions) -> anyhow::Result<Cluster> {
         let start = Instant::now();
-        let cluster = Cluster::connect(self.servers(), options).wait()?;
+        let cluster = Cluster::connect(self.servers(), options).wait().map_err(|error| {
+            if error.kind() != ErrorKind::Unavailable || self.servers().next().is_some() {
+                return anyhow::Error::from(error);
+            }
+            let advice =
+                "Those are the default addresses. Give --servers, or start a cluster: `quorate-server --dev 3`";
+            Exit(UNAVAILABLE, format!("{error}\n{advice}")).into()
+        })?;
         Ok(cluster.with_timeout(self.timeout.saturating_sub(start.elapsed()).max(self.timeout / 10)))
     }
 

@@ -16,6 +16,7 @@ Exit codes: 0 done; 1 not found, condition failed or refused; 2 bad usage; 3 clu
 const EXAMPLES: &[&str] = &[
     "status --all",
     "nodes --json",
+    "locks",
     "state > state.json",
     "voters",
     "voters exclude db1",

@@ -15,7 +15,10 @@ pub enum Command {
         all: bool,
     },
     /// Lists the members, with their load
+    #[command(alias = "members")]
     Nodes,
+    /// Lists the locks that are held, and by whom
+    Locks,
     /// Prints the whole state but for the keys, as JSON
     State,
     /// Shows who votes, or changes who may
@@ -47,6 +50,7 @@ impl Command {
             }
             Self::Status { all: true } => all_statuses(context, &cluster),
             Self::Nodes => nodes(context, &cluster),
+            Self::Locks => locks(context, &cluster.fetch_state().wait()?),
             Self::State => {
                 let state = cluster.fetch_state().wait()?.to_json();
                 context.print(&state, || format!("{state:#}"))
@@ -152,6 +156,27 @@ fn nodes(context: &Context, cluster: &Cluster) -> anyhow::Result<()> {
         ]
     });
     output::line(table(["NAME", "ID", "PART", "STATUS", "ADDRESS", "CPU", "MEMORY", "ATTRIBUTES", "GAUGES"], rows))
+}
+
+fn locks(context: &Context, state: &State) -> anyhow::Result<()> {
+    let members: BTreeMap<_, _> = state.members().map(|member| (member.lease(), member)).collect();
+    let json = state.locks().map(|(name, holder, waiting)| {
+        let mut object = holder.to_json();
+        (object["name"], object["waiting"]) = (name.into(), waiting.into());
+        object["member"] = members.get(&holder.lease).map(Member::name).into();
+        object
+    });
+    let rows = state.locks().map(|(name, holder, waiting)| {
+        [
+            name.into(),
+            members.get(&holder.lease).map_or("-", Member::name).into(),
+            holder.lease.0.to_string(),
+            holder.fence.to_string(),
+            waiting.to_string(),
+            String::from_utf8_lossy(&holder.value).into_owned(),
+        ]
+    });
+    context.print(&json.collect(), || table(["NAME", "MEMBER", "LEASE", "FENCE", "WAITING", "VALUE"], rows))
 }
 
 fn voters(context: &Context, cluster: &Cluster, change: Option<VotersChange>) -> anyhow::Result<()> {

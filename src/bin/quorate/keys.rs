@@ -21,6 +21,7 @@ Any "value" may be "value_base64" instead."#;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Sets a key
+    #[command(alias = "set")]
     Put {
         key: String,
         /// Read from standard input if left out
@@ -30,7 +31,7 @@ pub enum Command {
         #[arg(long, value_name = "N")]
         if_revision: Option<u64>,
         /// Only if this lock is still held under the fence in QUORATE_FENCE, as `quorate lock` sets it
-        #[arg(long, value_name = "NAME", requires = "fence")]
+        #[arg(long, value_name = "NAME")]
         if_lock: Option<String>,
         #[arg(long, env = "QUORATE_FENCE", hide = true)]
         fence: Option<u64>,
@@ -79,6 +80,10 @@ pub enum Command {
 impl Command {
     pub fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
+            Self::Put { if_lock: Some(_), fence: None, .. } => {
+                let why = "--if-lock needs the fence in QUORATE_FENCE; run this under `quorate lock NAME -- COMMAND`";
+                Err(Exit(BAD_USAGE, why.into()).into())
+            }
             Self::Put { key, value, if_revision, if_lock, fence, lease } => {
                 let value = value
                     .map_or_else(|| standard_input("a value", limits::VALUE_BYTES), |value| Ok(value.into_vec()))?;
@@ -96,7 +101,7 @@ impl Command {
             Self::Get { key, local } => {
                 let cluster = context.connect()?;
                 let entry = if local { cluster.get_local(&key) } else { cluster.get(&key) }.wait()?;
-                let entry = entry.ok_or_else(|| not_found(&key))?;
+                let entry = entry.ok_or_else(|| not_found(&key, "`quorate list` shows"))?;
                 if context.json {
                     output::line(entry.to_json().to_string())
                 } else if std::io::stdout().is_terminal() {
@@ -112,7 +117,11 @@ impl Command {
             Self::Delete { key, prefix: true, .. } => report(context, context.connect()?.delete_prefix(key).wait()?),
             Self::Delete { key, if_revision, .. } => {
                 let committed = context.connect()?.transact(guarded(&key, if_revision).delete(&key)).wait()?;
-                if committed.deleted == 0 { Err(not_found(&key).into()) } else { report(context, committed) }
+                if committed.deleted == 0 {
+                    Err(not_found(&key, "--prefix deletes").into())
+                } else {
+                    report(context, committed)
+                }
             }
             Self::List { prefix } => list(context, &prefix),
             Self::Txn => {
@@ -130,8 +139,10 @@ fn guarded(key: &str, revision: Option<u64>) -> Transaction {
     revision.into_iter().fold(Transaction::new(), |transaction, revision| transaction.if_revision(key, revision))
 }
 
-fn not_found(key: &str) -> Exit {
-    Exit(REFUSED, format!("the key {key:?} was not found"))
+fn not_found(key: &str, for_a_prefix: &str) -> Exit {
+    let advice =
+        if key.ends_with('/') { format!("; {for_a_prefix} the keys that start with it") } else { String::new() };
+    Exit(REFUSED, format!("the key {key:?} was not found{advice}"))
 }
 
 /// Stops reading at the limit, so that endless input gets a quick refusal.

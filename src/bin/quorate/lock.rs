@@ -53,7 +53,8 @@ impl Command {
     pub fn run(self, context: &Context) -> anyhow::Result<u8> {
         match self {
             Self::Lock { name, no_wait, wait, lease, command } => {
-                let options = if no_wait { LockOptions::new().no_wait() } else { LockOptions::new() };
+                let options = LockOptions::new().value(whereabouts());
+                let options = if no_wait { options.no_wait() } else { options };
                 let (cluster, signals) = (context.connect_with(context.options().lease(lease))?, signals()?);
                 match acquire(&cluster, &name, wait.into_iter().fold(options, LockOptions::timeout), &signals)? {
                     Ok(guard) => watchdog::run_guarded(&command, &guard, lease, signals),
@@ -95,6 +96,11 @@ impl Command {
     }
 }
 
+/// Lets whoever finds the lock busy find its holder.
+fn whereabouts() -> String {
+    format!("pid {} on {}", std::process::id(), rustix::system::uname().nodename().to_string_lossy())
+}
+
 fn signals() -> std::io::Result<Receiver<i32>> {
     let (sender, signals) = mpsc::channel();
     common::on_termination(move |signal| sender.send(signal).unwrap_or_default()).map(|()| signals)
@@ -114,7 +120,7 @@ fn acquire(
         match (attempt.wait_timeout(SIGNAL_CHECK), signals.try_recv()) {
             (_, Ok(signal)) => return Ok(Err(signal)),
             (Some(Err(error)), _) if error.kind() == ErrorKind::LockHeld => {
-                return Err(Exit(LOCK_LOST, error.to_string()).into());
+                return Err(Exit(LOCK_LOST, format!("{error}; `quorate locks` shows its holder")).into());
             }
             (Some(guard), _) => return Ok(Ok(guard?)),
             (None, _) => {}

@@ -10,10 +10,11 @@ use quorate::runtime::clock;
 use quorate::state::Time;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use std::ffi::{OsStr, OsString};
-use std::io::{self, BufRead, BufReader, ErrorKind, IsTerminal, Write};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind, IsTerminal, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
@@ -159,5 +160,24 @@ pub fn exit_code(status: ExitStatus) -> u8 {
 }
 
 pub fn spawn_failure(program: &OsStr, error: &io::Error) -> Exit {
-    Exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }, format!("can't run {program:?}: {error}"))
+    let code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
+    let advice = advice(Path::new(program), error.kind()).map(|advice| format!("; {advice}")).unwrap_or_default();
+    Exit(code, format!("can't run {program:?}: {error}{advice}"))
+}
+
+/// The system says "no such file" also of a script whose interpreter it can't find.
+fn advice(program: &Path, kind: ErrorKind) -> Option<&'static str> {
+    let name = program.to_string_lossy();
+    if !program.is_file() {
+        return name.contains(' ').then_some("no shell reads it, so leave out the quotes, or write `-- sh -c '...'`");
+    }
+    let mut first_line = Vec::new();
+    File::open(program).and_then(|file| BufReader::new(file.take(256)).read_until(b'\n', &mut first_line)).ok();
+    match kind {
+        ErrorKind::NotFound if !name.contains('/') => Some("put ./ before the name of a program in this folder"),
+        ErrorKind::NotFound if first_line.ends_with(b"\r\n") => Some("its lines end in CRLF, so save it with LF"),
+        ErrorKind::NotFound if first_line.starts_with(b"#!") => Some("the interpreter in its #! line is missing"),
+        ErrorKind::PermissionDenied => Some("make it executable with `chmod +x`"),
+        _ => None,
+    }
 }

@@ -71,7 +71,8 @@ fn create_index(
     let state = wait_for(context, cluster, |state| progress(state).is_none_or(|colour| colour == Colour::Red));
     if !state.is_ok_and(|state| progress(&state).is_none()) {
         eprintln!(
-            "The index exists, but not all of its primaries have started. See `quorate shards` and `quorate explain`."
+            "The index exists, but not all of its primaries have started. See `quorate shards` and `quorate explain`.\n\
+             A server that is embedded in a program starts a copy only when the program answers `Server::shards`."
         );
     }
     Ok(revision)
