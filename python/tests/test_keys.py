@@ -56,8 +56,16 @@ def test_bad_input_is_refused_and_the_handle_lives_on(client, call, reason):
 
 
 def test_wrong_types_are_raised_to_the_caller(client):
-    with pytest.raises(TypeError, match=r"Put\.value can't be 5"):
+    with pytest.raises(TypeError, match=r"Put\.value can't be 5; it must be bytes"):
         client.put("k", 5)
+    with pytest.raises(TypeError, match=r"must be dict\[str, str\]"):
+        quorate.join(free_address(), attributes={"port": 80})
+    with pytest.raises(TypeError, match="`lease` is a number of seconds"):
+        quorate.join(free_address(), lease="5s")
+    with pytest.raises(TypeError, match="`timeout` is a number of seconds"):
+        client.get("k", timeout="5s")
+    with pytest.raises(TypeError, match="host:port"):
+        quorate.connect(("127.0.0.1", 1))
     with pytest.raises(ValueError, match="-1"):
         client.watch("k", after=-1)
 
@@ -146,7 +154,7 @@ def test_connecting_says_what_is_wrong(connect):
         connect(cluster_name="another")
     assert refused.value.reason is Reason.WRONG_CLUSTER
     nobody = free_address()
-    with pytest.raises(quorate.Unavailable, match=nobody):
+    with pytest.raises(quorate.Unavailable, match=f"{nobody}: connection refused"):
         connect(nobody, timeout=0.5)
     with pytest.raises(ValueError, match="host:port"):
         connect("http://localhost:4747")

@@ -12,3 +12,13 @@ def lease_clock() -> float:
         return time.clock_gettime(time.CLOCK_MONOTONIC)
     else:
         return time.monotonic()
+
+
+def check_seconds(name: str, value: float) -> float:
+    try:
+        is_positive = value > 0
+    except TypeError:
+        raise TypeError(f"`{name}` is a number of seconds, such as 5.0, not {value!r}") from None
+    if not is_positive:
+        raise ValueError(f"`{name}` is in seconds, and must be above 0")
+    return value

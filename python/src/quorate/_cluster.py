@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from . import _wire as wire
+from ._clock import check_seconds
 from ._errors import LockHeld, OutcomeUnknown, QuorateError
 from ._joining import Membership, application
 from ._keys import CopyFeed, Listing, Mirror, WatchEvent, WatchFeed
@@ -108,6 +109,7 @@ class Cluster:
     @method
     def take_lease(self, length: float = 5.0, *, timeout: float | None = None) -> Future[Lease]:
         """A lease of this many seconds, apart from any membership."""
+        check_seconds("length", length)
         session = self._session
 
         async def take() -> Lease:
@@ -182,11 +184,7 @@ class Cluster:
         self.close()
 
     def _limit(self, timeout: float | None) -> float:
-        if timeout is None:
-            return self._session.timeout
-        if not timeout > 0:
-            raise ValueError("`timeout` is in seconds, and must be above 0")
-        return timeout
+        return self._session.timeout if timeout is None else check_seconds("timeout", timeout)
 
     def _ask(self, operation: wire.Operation, timeout: float | None, result: Callable[[Any], T]) -> Future[T]:
         return self._session.requests.submit(operation, self._limit(timeout), result)

@@ -1,5 +1,6 @@
 """The protocol's types as bytes (spec/encoding.md). A layout follows from a dataclass's annotations."""
 
+import inspect
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
@@ -197,7 +198,8 @@ def _record(cls: type) -> Codec:
             except _WrongField:
                 raise
             except (TypeError, AttributeError, struct.error):
-                raise _WrongField(f"{cls.__name__}.{name} can't be {field!r:.80}") from None
+                expected = inspect.formatannotation(get_type_hints(cls)[name])
+                raise _WrongField(f"{cls.__name__}.{name} can't be {field!r:.80}; it must be {expected}") from None
         _write_bytes(out, body)
 
     def read(data: bytes, at: int) -> tuple[object, int]:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 
 from . import _wire as wire
+from ._clock import check_seconds
 from ._errors import Refused, is_passing, refused
 from ._frames import MESSAGE, PROTOCOL, checked
 from ._leases import Holding, Leases, micros
@@ -21,6 +22,7 @@ _REPEAT, _RETRY = 2.0, 0.05
 
 
 def application(name: str, attributes: Mapping[str, str], ready: bool, lease: float) -> wire.Join:
+    check_seconds("lease", lease)
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if os.name == "posix" else 0
     host = wire.Host(platform.node(), sys.platform, platform.machine(), os.cpu_count() or 0, memory, [], os.getpid())
     roles = wire.Roles(master=False, voting_only=False, data=False)

@@ -25,9 +25,16 @@ _HEAD_START = 0.1
 _LONGEST_PAUSE = 0.25
 
 
+def _cause(error: Exception) -> str:
+    return "connection refused" if isinstance(error, ConnectionRefusedError) else str(error) or "no answer"
+
+
 def parse_addresses(servers: str | Iterable[str]) -> list[Address]:
     addresses = []
-    for text in filter(None, map(str.strip, servers.split(",") if isinstance(servers, str) else servers)):
+    texts = servers.split(",") if isinstance(servers, str) else list(servers)
+    if not all(isinstance(text, str) for text in texts):
+        raise TypeError(f'give each server as one string, "host:port", not as {servers!r}')
+    for text in filter(None, map(str.strip, texts)):
         try:
             parts = urlsplit(f"//{text}")
             if not parts.hostname or parts.netloc != text or "@" in text:
@@ -90,7 +97,7 @@ class Router:
     def diagnosis(self) -> str:
         if link := self.usable(needs_master=False):
             return f"{link.welcome.server.name} " + ("did not answer" if link.master else "knows no master")
-        tried = [f"{host}:{port}: {str(error) or 'no answer'}" for (host, port), error in self._failures.items()]
+        tried = [f"{host}:{port}: {_cause(error)}" for (host, port), error in self._failures.items()]
         return f"no server answered ({'; '.join(tried)})" if tried else "no server answered"
 
     def close(self) -> None:

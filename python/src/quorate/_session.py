@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from . import _wire as wire
+from ._clock import check_seconds
 from ._errors import QuorateError, Refused, Unavailable
 from ._joining import Membership
 from ._leases import Holding, Leases
@@ -31,8 +32,8 @@ class Session:
         lease: float,
         join: wire.Join | None,
     ) -> None:
-        if not (timeout > 0 and lease > 0):
-            raise ValueError("`timeout` and `lease` are in seconds, and must be above 0")
+        check_seconds("timeout", timeout)
+        check_seconds("lease", lease)
         context = load_certs(certs) if certs else None
         self.timeout = timeout
         self.loop = Loop()
