@@ -135,7 +135,7 @@ impl Context {
         }
         Err(Reason::WrongCluster.because(format_args!(
             "{} is in the cluster with UUID {ours}, not {theirs}, and two clusters never merge. Correct the seed \
-             addresses; or, to move a server to this cluster, keep its old data directory and give it a new path.data",
+             addresses; or, to move a server to another cluster, stop it and run `quorate recover detach`",
             self.options.me
         )))
     }

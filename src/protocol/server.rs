@@ -1,7 +1,8 @@
 //! A node joined to the session of the application that embeds it, and the order in which the two stop.
 
-use super::{Command, ConnId, Effect, Input, Machine, Node, Session};
-use crate::state::Time;
+use super::{Command, ConnId, Effect, Input, Machine, Node, Notice, Session};
+use crate::state::{Time, Verdict};
+use crate::wire::Outcome;
 use std::time::Duration;
 
 /// How long each step of a stop may take. Nothing is lost if one is cut short.
@@ -40,18 +41,28 @@ impl Server {
                 return;
             }
             for effect in self.spare.drain(..) {
-                let Effect::Send(ConnId::LOCAL, message) = effect else {
-                    self.effects.push(effect);
-                    continue;
-                };
-                if from_node {
-                    self.session.handle(now, Input::Message(ConnId::LOCAL, message));
-                    // What the session tells the application must keep its place among the node's notices.
-                    let is_notice = |effect: &mut Effect| matches!(effect, Effect::Notify(_));
-                    self.effects.extend(self.session.effects().extract_if(.., is_notice));
-                } else {
-                    self.node.handle(now, Input::Message(ConnId::LOCAL, message));
+                match (effect, from_node) {
+                    (Effect::Send(ConnId::LOCAL, message), true) => {
+                        self.session.handle(now, Input::Message(ConnId::LOCAL, message));
+                    }
+                    (Effect::Send(ConnId::LOCAL, message), false) => {
+                        self.node.handle(now, Input::Message(ConnId::LOCAL, message));
+                        continue;
+                    }
+                    (
+                        Effect::Notify(
+                            result @ Notice::Done(_, Ok(Outcome::Verdict(Verdict::Committed { revision, .. }))),
+                        ),
+                        true,
+                    ) => self.session.updated(now, revision, result),
+                    (effect, _) => {
+                        self.effects.push(effect);
+                        continue;
+                    }
                 }
+                // What the session tells the application must keep its place among the node's notices.
+                let is_notice = |effect: &mut Effect| matches!(effect, Effect::Notify(_));
+                self.effects.extend(self.session.effects().extract_if(.., is_notice));
             }
         }
     }

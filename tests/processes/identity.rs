@@ -38,7 +38,7 @@ fn a_node_of_another_cluster_is_refused_and_keeps_its_data() {
     mover.kill();
     theirs[0].kill();
 
-    let parts = [&uuids[0], &uuids[1], "keep its old data directory"];
+    let parts = [&uuids[0], &uuids[1], "quorate recover detach"];
     mover.set("discovery.seed_hosts", ours[0].address).spawn().cli().has_no_master(&parts);
     ours[0].says(&parts);
     assert_eq!((our_cli.rows("nodes").len(), our_cli.rows("list").len()), (1, 0));

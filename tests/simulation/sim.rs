@@ -9,7 +9,7 @@ use quorate::wire::{Operation, Outcome, Priority, Transaction, Write};
 
 use crate::checks::{Calls, History, Leases, Watches, tagged};
 use crate::transcript::brief;
-use crate::world::{HostId, Program, Seen, ServerSetup, World, ms};
+use crate::world::{Host, HostId, Program, Seen, ServerSetup, World, ms};
 
 /// How long a cluster without faults may take to do anything that it must.
 pub const PATIENCE: Duration = ms(30_000);
@@ -232,6 +232,12 @@ impl Sim {
         // A connection that was lost silently may cost a call before it is noticed.
         while !writers.is_empty() {
             assert!(self.world.now < end, "the hosts {writers:?} can't write");
+            // Background work that failed just before the disk was mended stops its server just after.
+            for &host in &writers {
+                let Host { name, failure, .. } = &self.world.hosts[host];
+                assert!(failure.as_ref().is_none_or(|why| why.contains("\"memory")), "{name}: {failure:?}");
+                self.world.start(host);
+            }
             let write =
                 |&host: &HostId| self.call(host, ms(5000), |ticket| Operation::Transact(put("k/last", ticket, 0)));
             let tickets: Vec<_> = writers.iter().map(write).collect();

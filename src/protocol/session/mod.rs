@@ -135,6 +135,12 @@ impl Session {
         }
     }
 
+    /// Passes on the result of a write that the server's own node has applied, once the mirrors hold it too.
+    pub(super) fn updated(&mut self, now: Time, revision: Revision, result: Notice) {
+        self.advance(now);
+        self.streams.notify_when_followed(&mut self.turn, (revision, true), Time::NEVER, result);
+    }
+
     /// A lapse is always reported before anything that happened after it.
     fn advance(&mut self, now: Time) {
         self.turn.now = now;

@@ -29,8 +29,8 @@ pub struct Streams {
     /// Those that must hold a write before it returns.
     awaited: BTreeSet<u64>,
     deadlines: BTreeSet<(Time, u64)>,
-    /// Notices that wait for those, each with its revision and its deadline.
-    held: VecDeque<(Revision, Time, Notice)>,
+    /// Notices that wait for those, each with its revision, whether the router had applied that, and its deadline.
+    held: VecDeque<((Revision, bool), Time, Notice)>,
 }
 
 struct Stream {
@@ -170,7 +170,7 @@ impl Streams {
         if self.has_followed(revision, is_applied) {
             turn.notify(notice);
         } else {
-            self.held.push_back((revision, deadline, notice));
+            self.held.push_back(((revision, is_applied), deadline, notice));
         }
     }
 
@@ -183,15 +183,16 @@ impl Streams {
         while let Some(&(_, id)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= turn.now) {
             self.fail(turn, id, Failure::Unavailable(routers.diagnosis().into()));
         }
-        // The router may have changed since, so only cursors count now. A ping makes it report progress.
-        for (revision, deadline, notice) in std::mem::take(&mut self.held) {
+        // A client's router may have changed since, so only cursors count now. A ping makes it report progress.
+        let is_same_router = routers.active() == Some(ConnId::LOCAL);
+        for (write @ (revision, is_applied), deadline, notice) in std::mem::take(&mut self.held) {
             match notice {
-                _ if self.has_followed(revision, false) => turn.notify(notice),
+                _ if self.has_followed(revision, is_applied && is_same_router) => turn.notify(notice),
                 Notice::Done(ticket, _) if turn.now >= deadline => {
                     let why = "the write committed, but the state that this handle follows has not caught up with it";
                     turn.notify(Notice::Done(ticket, Err(Failure::Unknown(why.into()))));
                 }
-                _ => self.held.push_back((revision, deadline, notice)),
+                _ => self.held.push_back((write, deadline, notice)),
             }
         }
         let Some(conn) = routers.active() else { return };

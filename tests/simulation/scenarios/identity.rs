@@ -38,7 +38,7 @@ fn a_node_of_another_cluster_is_refused_with_both_uuids_and_a_remedy() {
         for uuid in [&sim, &other].map(|sim| sim.history.head().identity.uuid) {
             assert!(reason.contains(&uuid.to_string()), "{reason}");
         }
-        assert!(reason.contains("keep its old data directory"), "{reason}");
+        assert!(reason.contains("quorate recover detach"), "{reason}");
         assert_eq!(sim.history.head().servers.len(), 3);
     });
 }

@@ -1,10 +1,11 @@
 //! Bugs that the search has found, each cut down to its cause.
 
-use quorate::protocol::Command;
+use quorate::protocol::{Command, Wish};
+use quorate::state::Topic;
 use quorate::wire::Operation;
 
 use super::{scenario, with_setting};
-use crate::sim::{Sim, put};
+use crate::sim::{PATIENCE, Sim, put};
 use crate::world::{Crash, HostId, Program, ServerSetup, ms};
 
 /// The master dials its control connection first.
@@ -163,6 +164,25 @@ fn a_callers_mirror_holds_a_write_that_a_router_which_it_has_left_answers() {
         let write = sim.begin_write(caller, "k/a", 0);
         sim.run_for(ms(480));
         sim.world.delay_connection(sim.world.dialled(caller, master)[0], master, ms(150));
+        sim.succeeds(write, ms(1000));
+    });
+}
+
+#[test]
+fn a_servers_writes_wait_for_a_mirror_that_is_loading_and_not_for_one_that_is_quiet() {
+    scenario(|seed| {
+        let mut sim = Sim::formed_with(seed, 1, &ServerSetup { batch_bytes: 1, ..ServerSetup::default() });
+        for key in 0..1000 {
+            sim.begin_write(0, &format!("k/{key}"), 0);
+        }
+        sim.watch(0, "quiet/", true);
+        let (ticket, topics) = (sim.ticket(), vec![Topic::Keys("k/".into())]);
+        let wish = Wish { topics, after: None, once: false, mirrored: true, timeout: PATIENCE };
+        sim.command(0, Command::Subscribe { ticket, wish });
+        let update = sim.ticket();
+        sim.update(0, PATIENCE, update, put("k/a", update, 0));
+        let write = sim.begin_write(0, "k/b", 0);
+        sim.succeeds(update, ms(1000));
         sim.succeeds(write, ms(1000));
     });
 }
