@@ -116,7 +116,8 @@ pub async fn locks<D: Driver>(addrs: &[&str], n: usize, rounds: usize, length: D
     }
     for _ in 0..rounds {
         let (start, mut tasks) = (Instant::now(), JoinSet::new());
-        for client in clients.iter().cloned() {
+        for client in &clients {
+            let client = client.clone();
             tasks.spawn_local(async move {
                 let (name, mut count) = (key("lock"), 0);
                 while start.elapsed() < length {

@@ -19,7 +19,7 @@ const SPINS: usize = 1000;
 const LEASE: Duration = Duration::from_secs(1);
 
 pub enum Process {
-    Server(Box<Server>, Storage<MemoryDisk>),
+    Server(Box<Server>, Box<Storage<MemoryDisk>>),
     Session(Box<Session>),
 }
 
@@ -128,7 +128,7 @@ impl<'a> World<'a> {
             // After a lying master, the disk may hold what it refuses to start from.
             Storage::open(self.hosts[host].disk.clone(), id, Options::TINY).ok().and_then(|(storage, recovered)| {
                 let node = Node::new(options, recovered, self.now).ok()?;
-                Some(Process::Server(Box::new(Server::new(node, session)), storage))
+                Some(Process::Server(Box::new(Server::new(node, session)), Box::new(storage)))
             })
         };
         self.flush(host);
