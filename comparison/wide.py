@@ -37,9 +37,19 @@ def bench(cluster: Cluster, *options: str, many: int = 512) -> Figures:
     }
 
 
-def shape(voters: int = 3, tls: bool = False) -> Figures:
-    with running(voters, tls) as cluster:
+def shape(voters: int) -> Figures:
+    with running(voters) as cluster:
         return bench(cluster)
+
+
+def tls_cost() -> dict[str, Figures]:
+    """Medians of runs that take turns, since the cost is smaller than a machine's drift."""
+    samples: dict[str, list[Figures]] = {}
+    for _, (size, many), tls in itertools.product(range(3), [(256, 512), (1 << 20, 8)], [False, True]):
+        with running(tls=tls) as cluster:
+            figures = bench(cluster, f"--value-size={size}", many=many)
+        samples.setdefault(f"{size:,} B, {'TLS' if tls else 'plain'}", []).append(figures)
+    return {name: {label: median(it[label] for it in runs) for label in runs[0]} for name, runs in samples.items()}
 
 
 def values(size: int, many: int) -> Figures:
@@ -207,7 +217,8 @@ def large_answers() -> dict[str, Figures]:
 
 
 TABLES: dict[str, Table] = {
-    "shapes": lambda: {"3 voters": shape(), "5 voters": shape(5), "TLS": shape(tls=True), "One hot key": one_key()},
+    "shapes": lambda: {"3 voters": shape(3), "5 voters": shape(5), "One hot key": one_key()},
+    "tls": tls_cost,
     "values": lambda: {"8 B": values(8, 512), "4 KiB": values(4096, 512), "1 MiB": values(1 << 20, 8)},
     "routes": lambda: {
         "Member on the master": route("quorate-member", 1, True),
