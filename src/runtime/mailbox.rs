@@ -164,7 +164,9 @@ impl Address {
         {
             let must_wake = core.stand_in(self.guest, mail);
             drop(sleeper);
-            must_wake.then(|| mailbox.wake());
+            if must_wake {
+                mailbox.wake();
+            }
             return None;
         }
         let mut inbox = mailbox.inbox();
@@ -175,7 +177,9 @@ impl Address {
         inbox.mail.push((self.guest, mail));
         let must_wake = !may_wait && std::mem::take(&mut inbox.is_asleep);
         drop(inbox);
-        must_wake.then(|| mailbox.wake());
+        if must_wake {
+            mailbox.wake();
+        }
         None
     }
 }

@@ -31,7 +31,7 @@ impl Loop {
 
     /// Says whether the loop must be woken for what is left.
     pub fn stand_in(&mut self, id: u64, mail: Mail) -> bool {
-        let is_done = self.send_for(id, mail).is_some();
+        let is_done = self.send_for(id, mail);
         if !is_done {
             self.stir(id);
         }
@@ -39,9 +39,11 @@ impl Loop {
         !is_done
     }
 
-    /// It opens and closes nothing, since the loop may already hold events for the connections as they are.
-    fn send_for(&mut self, id: u64, mail: Mail) -> Option<()> {
-        let (now, asleep_until, guest) = (clock::now(), self.asleep_until.take(), self.guests.get_mut(&id)?);
+    /// Says whether that was all. It opens and closes nothing, since the loop may already hold events for the
+    /// connections as they are.
+    fn send_for(&mut self, id: u64, mail: Mail) -> bool {
+        let (now, asleep_until) = (clock::now(), self.asleep_until.take());
+        let Some(guest) = self.guests.get_mut(&id) else { return false };
         let only_sends = |effects: &[Effect]| effects.iter().all(|effect| matches!(effect, Effect::Send(..)));
         match mail {
             Mail::Command(command, recipient) => {
@@ -51,21 +53,22 @@ impl Loop {
             Mail::Input(input) => guest.machine.handle(now, input),
             _ => unreachable!("no other mail is admitted"),
         }
-        only_sends(guest.machine.effects()).then_some(())?;
-        guest.machine.flush(now);
-        only_sends(guest.machine.effects()).then_some(())?;
+        if only_sends(guest.machine.effects()) {
+            guest.machine.flush(now);
+        }
+        if !only_sends(guest.machine.effects()) {
+            return false;
+        }
 
         let deadline = guest.machine.deadline().min(guest.deadline);
         self.carry_out(id);
         // A failure is left for the loop to find.
-        let (connections, mut is_written) = (&mut self.connections, true);
         self.dirty.retain(|&place| {
-            let Some(connection) = connections.get_mut(place) else { return false };
+            let Some(connection) = self.connections.get_mut(place) else { return false };
             connection.is_dirty = connection.is_paused() || connection.write().is_err();
-            is_written &= !connection.is_dirty;
             connection.is_dirty
         });
         self.set_timer(id, deadline);
-        (is_written && Some(deadline) >= asleep_until).then_some(())
+        self.dirty.is_empty() && Some(deadline) >= asleep_until
     }
 }
