@@ -3,19 +3,17 @@
 import argparse
 import json
 import re
-import resource
-import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.request import urlopen
 
 from compare import prepare
-from report import number
+from report import markdown, number
 from scenarios import wait
 from systems import QUORATE_BIN, Quorate
 
@@ -49,7 +47,11 @@ class Cluster(Quorate):
     def metric(self, node: int, name: str) -> float:
         with urlopen(f"http://{self.address(node)}/metrics", timeout=30) as reply:
             found = re.search(rf"^quorate_{re.escape(name)} (\S+)", reply.read().decode(), re.MULTILINE)
-        return float(found[1]) if found else 0
+        assert found, f"there is no metric {name}"
+        return float(found[1])
+
+    def active_servers(self, node: int) -> float:
+        return self.metric(node, 'members{kind="server",status="active"}')
 
     def master(self) -> int:
         node = self.leader(list(self.processes))
@@ -58,7 +60,7 @@ class Cluster(Quorate):
 
     def await_ready(self, *nodes: int) -> None:
         for node in nodes:
-            wait(lambda node=node: self.http(node, "GET", "/_ready"), 0.002)  # type: ignore[misc]
+            wait(partial(self.http, node, "GET", "/_ready"), 0.002)
 
 
 @contextmanager
@@ -73,8 +75,7 @@ def running(founders: int = 3, tls: bool = False) -> Iterator[Cluster]:
             wait(lambda: all(cluster.ask("put", "probe", "x", node=node) for node in cluster.founders))
             yield cluster
         finally:
-            for node in list(cluster.processes):
-                cluster.kill(node)
+            cluster.kill_all()
 
 
 @contextmanager
@@ -88,10 +89,10 @@ def beside(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
 
 
 def show(title: str, columns: Mapping[str, Figures]) -> None:
-    rows = [[title, *columns], ["---"] * (len(columns) + 1)]
+    rows = []
     for label in dict.fromkeys(label for figures in columns.values() for label in figures):
         rows.append([label, *(number(figures[label]) if label in figures else "" for figures in columns.values())])
-    print("\n".join(f"| {' | '.join(row)} |" for row in rows), end="\n\n", flush=True)
+    print(markdown([title, *columns], rows), end="\n\n", flush=True)
 
 
 def main(description: str | None, tables: Mapping[str, Table]) -> None:
@@ -99,9 +100,6 @@ def main(description: str | None, tables: Mapping[str, Table]) -> None:
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
     parser.add_argument("--no-build", action="store_true", help="install and build nothing")
     arguments = parser.parse_args()
-    if not arguments.no_build:
-        prepare([])
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    prepare([], build=not arguments.no_build)
     for name in arguments.tables:
         show(name.capitalize(), tables[name]())

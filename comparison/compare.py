@@ -15,7 +15,11 @@ from scenarios import ONCE, SCENARIOS, boot
 from systems import HERE, PEERS, SYSTEMS
 
 
-def prepare(names: list[str]) -> None:
+def prepare(names: list[str], build: bool) -> None:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    if not build:
+        return
     peers = [name for name in names if not name.startswith("quorate")]
     subprocess.run(["env", f"PEERS={PEERS}", str(HERE / "install.sh"), *peers], check=True, stdout=sys.stderr)
     for folder in (HERE.parent, HERE):
@@ -41,8 +45,7 @@ def measure(names: list[str], scenarios: list[str], runs: int, seconds: float) -
         raise
     finally:
         for system in systems.values():
-            for node in list(system.processes):
-                system.kill(node)
+            system.kill_all()
     shutil.rmtree(root)
     return results
 
@@ -57,10 +60,7 @@ def main() -> None:
     parser.add_argument("--no-build", action="store_true", help="install and build nothing")
     arguments = parser.parse_args()
 
-    if not arguments.no_build:
-        prepare(arguments.systems)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    prepare(arguments.systems, build=not arguments.no_build)
     results = measure(arguments.systems, arguments.scenarios, arguments.runs, arguments.seconds)
     print(report.table(results))
     if arguments.chart:

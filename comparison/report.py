@@ -62,16 +62,20 @@ def advantage(line: Line, results: Results) -> float | None:
     return mine / max(theirs) if line.more_is_better else min(theirs) / mine
 
 
+def markdown(heading: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] * len(heading), *rows])
+
+
 def table(results: Results) -> str:
     def cell(samples: list[float] | None) -> str:
         return f"{number(median(samples))} ({number(min(samples))}-{number(max(samples))})" if samples else ""
 
-    rows = [["", *results, "Times better than the best peer"], ["---"] * (len(results) + 2)]
+    rows = []
     for line in LINES:
         cells, ratio = [cell(samples.get(line.key)) for samples in results.values()], advantage(line, results)
         if any(cells):
             rows.append([line.label, *cells, f"{ratio:.1f}" if ratio else ""])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return markdown(["", *results, "Times better than the best peer"], rows)
 
 
 def chart(results: Results) -> str:

@@ -63,8 +63,7 @@ def through_a_snapshot(cluster: Cluster) -> Figures:
 
 
 def restart(cluster: Cluster) -> float:
-    for node in cluster.founders:
-        cluster.kill(node)
+    cluster.kill_all()
     start = now()
     for node in cluster.founders:
         cluster.start(node)
@@ -119,14 +118,11 @@ def clients(count: int) -> Figures:
 
 
 def servers(count: int) -> Figures:
-    def active() -> float:
-        return cluster.metric(master, 'members{kind="server",status="active"}')
-
     with running() as cluster:
         master, start = cluster.master(), now()
         for node in range(len(cluster.founders), count):
             cluster.start(node)
-        wait(lambda: active() == count, 0.01)
+        wait(lambda: cluster.active_servers(master) == count, 0.01)
         figures = {"All have started and joined (ms)": (now() - start) * 1e3}
         time.sleep(2)
         master = cluster.master()
@@ -143,8 +139,7 @@ def fourth_server() -> Figures:
     """As every other server sees it."""
 
     def all_count(active: int) -> bool:
-        name = 'members{kind="server",status="active"}'
-        return all(cluster.metric(node, name) == active for node in cluster.founders)
+        return all(cluster.active_servers(node) == active for node in cluster.founders)
 
     seen, gone = [], []
     with running() as cluster:

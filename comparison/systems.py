@@ -63,6 +63,10 @@ class System:
         process.kill()
         process.wait()
 
+    def kill_all(self) -> None:
+        for node in list(self.processes):
+            self.kill(node)
+
     def leader(self, among: Iterable[int] = NODES) -> int | None:
         for node in among:
             try:

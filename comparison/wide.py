@@ -25,10 +25,7 @@ VALUE = "x" * 256
 LISTED = 10_000
 
 
-def bench(cluster: Cluster, *options: str, many: int = 512) -> Figures:
-    def run(workload: str, in_flight: int) -> Any:
-        return cluster.ask("bench", workload, f"--in-flight={in_flight}", f"--seconds={SECONDS}", *options)
-
+def writes_and_reads(run: Callable[[str, int], Figures], many: int) -> Figures:
     return {
         "One writer, median (ms)": run("write", 1)["p50_ms"],
         "Writes a second, many in flight": run("write", many)["per_s"],
@@ -37,29 +34,24 @@ def bench(cluster: Cluster, *options: str, many: int = 512) -> Figures:
     }
 
 
-def shape(voters: int) -> Figures:
-    with running(voters) as cluster:
-        return bench(cluster)
+def bench(*options: str, many: int = 512, voters: int = 3, tls: bool = False) -> Figures:
+    def run(workload: str, in_flight: int) -> Any:
+        return cluster.ask("bench", workload, f"--in-flight={in_flight}", f"--seconds={SECONDS}", *options)
+
+    with running(voters, tls) as cluster:
+        return writes_and_reads(run, many)
+
+
+def values(size: int, many: int, tls: bool = False) -> Figures:
+    return bench(f"--value-size={size}", many=many, tls=tls)
 
 
 def tls_cost() -> dict[str, Figures]:
     """Medians of runs that take turns, since the cost is smaller than a machine's drift."""
     samples: dict[str, list[Figures]] = {}
     for _, (size, many), tls in itertools.product(range(3), [(256, 512), (1 << 20, 8)], [False, True]):
-        with running(tls=tls) as cluster:
-            figures = bench(cluster, f"--value-size={size}", many=many)
-        samples.setdefault(f"{size:,} B, {'TLS' if tls else 'plain'}", []).append(figures)
+        samples.setdefault(f"{size:,} B, {'TLS' if tls else 'plain'}", []).append(values(size, many, tls))
     return {name: {label: median(it[label] for it in runs) for label in runs[0]} for name, runs in samples.items()}
-
-
-def values(size: int, many: int) -> Figures:
-    with running() as cluster:
-        return bench(cluster, f"--value-size={size}", many=many)
-
-
-def one_key() -> Figures:
-    with running() as cluster:
-        return bench(cluster, "--keys=1")
 
 
 def route(driver: str, kind: int, to_master: bool) -> Figures:
@@ -69,12 +61,7 @@ def route(driver: str, kind: int, to_master: bool) -> Figures:
 
     with running() as cluster:
         node = next(node for node in cluster.founders if (node == cluster.master()) == to_master)
-        return {
-            "One writer, median (ms)": run("write", 1)["p50_ms"],
-            "Writes a second, many in flight": run("write", 512)["per_s"],
-            "One reader, median (ms)": run("read", 1)["p50_ms"],
-            "Reads a second, 64 in flight": run("read", 64)["per_s"],
-        }
+        return writes_and_reads(run, 512)
 
 
 def medians(steps: dict[str, Callable[[], object]]) -> Figures:
@@ -217,7 +204,7 @@ def large_answers() -> dict[str, Figures]:
 
 
 TABLES: dict[str, Table] = {
-    "shapes": lambda: {"3 voters": shape(3), "5 voters": shape(5), "One hot key": one_key()},
+    "shapes": lambda: {"3 voters": bench(), "5 voters": bench(voters=5), "One hot key": bench("--keys=1")},
     "tls": tls_cost,
     "values": lambda: {"8 B": values(8, 512), "4 KiB": values(4096, 512), "1 MiB": values(1 << 20, 8)},
     "routes": lambda: {

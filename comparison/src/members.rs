@@ -52,7 +52,7 @@ pub async fn expire<D: Driver>(addrs: &[&str], rounds: usize) -> Result<()> {
     Ok(())
 }
 
-/// `n` members join, and stay until standard input ends. Then it counts those that an observer saw go.
+/// `n` members join, and stay until standard input ends. Then it counts how often one was seen to go or to return.
 pub async fn crowd<D: Driver>(addrs: &[&str], n: usize) -> Result<()> {
     let (observer, group) = (D::connect(addrs[0]).await?, key("crowd"));
     observer.create(&group, "").await?;
