@@ -43,7 +43,7 @@ impl std::ops::Sub for Weight {
 /// What a [`Table`] can hold under the key `K`. The weight is part of the stored format.
 pub trait Row<K: Encode>: Encode + Clone {
     fn weight(&self, key: &K) -> Weight {
-        let mut bytes = Vec::with_capacity(64);
+        let mut bytes = Vec::with_capacity(256);
         key.put(&mut bytes);
         self.put(&mut bytes);
         Weight::of_bytes(&bytes)

@@ -13,7 +13,12 @@ macro_rules! record {
         impl $crate::state::encoding::Encode for $name {
             #[inline]
             fn put(&self, out: &mut Vec<u8>) {
-                $crate::state::encoding::RecordWriter::new(out)$(.field(&self.$field))*.finish();
+                $crate::state::encoding::RecordWriter::new(out, self.least_size())$(.field(&self.$field))*.finish();
+            }
+
+            #[inline]
+            fn least_size(&self) -> usize {
+                0 $(+ self.$field.least_size())*
             }
 
             #[inline]
@@ -61,10 +66,21 @@ macro_rules! union {
 
         impl $crate::state::encoding::Encode for $name {
             fn put(&self, out: &mut Vec<u8>) {
+                let least_size = self.least_size();
                 match self {$(
                     Self::$variant $({ $($field),* })? $(($inner))? => {
                         <u64 as $crate::state::encoding::Encode>::put(&$tag, out);
-                        $crate::state::encoding::RecordWriter::new(out)$($(.field($field))*)?$(.field($inner))?.finish();
+                        $crate::state::encoding::RecordWriter::new(out, least_size)
+                            $($(.field($field))*)?$(.field($inner))?.finish();
+                    }
+                )+}
+            }
+
+            #[inline]
+            fn least_size(&self) -> usize {
+                match self {$(
+                    Self::$variant $({ $($field),* })? $(($inner))? => {
+                        0 $($(+ $field.least_size())*)? $(+ $inner.least_size())?
                     }
                 )+}
             }

@@ -27,8 +27,13 @@ pub trait Encode: Sized {
         false
     }
 
+    /// A quick lower bound on its size in bytes. A record that leaves enough room for its length is not moved afterwards.
+    fn least_size(&self) -> usize {
+        0
+    }
+
     fn to_bytes(&self) -> Vec<u8> {
-        let mut out = Vec::new();
+        let mut out = Vec::with_capacity(256);
         self.put(&mut out);
         out
     }
@@ -54,15 +59,17 @@ pub fn take_all<T: Encode>(bytes: &[u8]) -> Result<Vec<T>, Malformed> {
 /// Writes a record's fields behind their length in bytes.
 pub struct RecordWriter<'a> {
     out: &'a mut Vec<u8>,
+    length_at: usize,
     start: usize,
     end: usize,
 }
 
 impl<'a> RecordWriter<'a> {
     #[inline]
-    pub fn new(out: &'a mut Vec<u8>) -> Self {
-        out.push(0);
-        Self { start: out.len(), end: out.len(), out }
+    pub fn new(out: &'a mut Vec<u8>, least_size: usize) -> Self {
+        let length_at = out.len();
+        (least_size as u64).put(out);
+        Self { length_at, start: out.len(), end: out.len(), out }
     }
 
     #[inline]
@@ -76,13 +83,17 @@ impl<'a> RecordWriter<'a> {
 
     #[inline]
     pub fn finish(self) {
-        let Self { out, start, end } = self;
+        let Self { out, length_at, start, end } = self;
         out.truncate(end);
-        let (length, size) = primitives::varint((end - start) as u64);
-        if size > 1 {
-            out.resize(end + size - 1, 0);
-            out.copy_within(start..end, start + size - 1);
-        }
-        out[start - 1..start - 1 + size].copy_from_slice(&length[..size]);
+        let mut at = length_at;
+        primitives::varint((end - start) as u64, |byte| {
+            if at < start {
+                out[at] = byte
+            } else {
+                out.insert(at, byte)
+            }
+            at += 1;
+        });
+        debug_assert!(at >= start, "a `least_size` is more than the real size");
     }
 }

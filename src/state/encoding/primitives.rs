@@ -8,13 +8,21 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
+use triomphe::ThinArc;
 
 /// UTF-8 text that is cheap to clone, and inline when short.
 pub type Text = smol_str::SmolStr;
 
 /// A value's bytes. Cloning shares them.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Value(Arc<[u8]>);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+// One word wide, since the state's tree copies many of these for each write.
+pub struct Value(ThinArc<(), u8>);
+
+impl Default for Value {
+    fn default() -> Self {
+        Self::from(&[][..])
+    }
+}
 
 impl Value {
     /// The bytes as text, if they are UTF-8.
@@ -27,7 +35,7 @@ impl std::ops::Deref for Value {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.0
+        &self.0.slice
     }
 }
 
@@ -39,7 +47,7 @@ impl AsRef<[u8]> for Value {
 
 impl From<&[u8]> for Value {
     fn from(bytes: &[u8]) -> Self {
-        Self(bytes.into())
+        Self(ThinArc::from_header_and_slice((), bytes))
     }
 }
 
@@ -65,17 +73,14 @@ impl fmt::Debug for Token {
     }
 }
 
-/// The bytes of `value` in LEB128, and how many of them count.
+/// Gives the bytes of `value` in LEB128.
 #[inline]
-pub(super) fn varint(mut value: u64) -> ([u8; 10], usize) {
-    let (mut bytes, mut size) = ([0; 10], 0);
+pub(super) fn varint(mut value: u64, mut put: impl FnMut(u8)) {
     while value >= 0x80 {
-        bytes[size] = value as u8 | 0x80;
+        put(value as u8 | 0x80);
         value >>= 7;
-        size += 1;
     }
-    bytes[size] = value as u8;
-    (bytes, size + 1)
+    put(value as u8);
 }
 
 #[inline]
@@ -85,7 +90,7 @@ fn put_sized(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 macro_rules! primitive {
-    ($type:ty as $name:literal, |$value:ident, $out:ident| $put:expr, |$from:ident| $take:expr) => {
+    ($type:ty as $name:literal, |$value:ident, $out:ident| $put:expr, |$from:ident| $take:expr $(, $least:ident)?) => {
         impl Encode for $type {
             #[inline]
             fn put(&self, $out: &mut Vec<u8>) {
@@ -98,6 +103,11 @@ macro_rules! primitive {
                 $take
             }
 
+            $(#[inline]
+            fn least_size(&self) -> usize {
+                self.$least()
+            })?
+
             fn describe(_: &mut Schema) -> String {
                 $name.into()
             }
@@ -107,12 +117,7 @@ macro_rules! primitive {
 
 primitive!(
     u64 as "uint",
-    |value, out| if *value < 0x80 {
-        out.push(*value as u8)
-    } else {
-        let (bytes, size) = varint(*value);
-        out.extend_from_slice(&bytes[..size])
-    },
+    |value, out| varint(*value, |byte| out.push(byte)),
     |from| {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
@@ -143,8 +148,8 @@ primitive!(
     |value, out| u64::try_from(value.as_micros()).unwrap_or(u64::MAX).put(out),
     |from| u64::take(from).map(Duration::from_micros)
 );
-primitive!(Value as "bytes", |value, out| put_sized(value, out), |from| from.sized().map(Value::from));
-primitive!(Bytes as "bytes", |value, out| put_sized(value, out), |from| from.sized().map(Bytes::copy_from_slice));
+primitive!(Value as "bytes", |value, out| put_sized(value, out), |from| from.sized().map(Value::from), len);
+primitive!(Bytes as "bytes", |value, out| put_sized(value, out), |from| from.sized().map(Bytes::copy_from_slice), len);
 primitive!(Text as "text", |value, out| put_sized(value.as_bytes(), out), |from| {
     std::str::from_utf8(from.sized()?).map(Text::new).map_err(|_| Malformed::new("text is not UTF-8"))
 });
@@ -173,6 +178,11 @@ impl<T: Encode> Encode for Option<T> {
     #[inline]
     fn is_absent(&self) -> bool {
         self.is_none()
+    }
+
+    #[inline]
+    fn least_size(&self) -> usize {
+        self.as_ref().map_or(0, T::least_size)
     }
 }
 
@@ -216,6 +226,11 @@ macro_rules! list {
 
             fn describe(schema: &mut Schema) -> String {
                 format!("list of {}", T::describe(schema))
+            }
+
+            #[inline]
+            fn least_size(&self) -> usize {
+                self.first().map_or(0, T::least_size)
             }
         }
     };

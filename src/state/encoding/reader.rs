@@ -10,7 +10,11 @@ const MAX_ITEMS: u64 = 1 << 18;
 
 /// Bytes that are not what they should be.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub struct Malformed {
+pub struct Malformed(Box<Fault>);
+
+/// Boxed, so that the result of decoding a field fits in registers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Fault {
     problem: &'static str,
     /// Field names, innermost first.
     path: Vec<&'static str>,
@@ -19,21 +23,21 @@ pub struct Malformed {
 impl Malformed {
     #[cold]
     pub fn new(problem: &'static str) -> Self {
-        Self { problem, path: Vec::new() }
+        Self(Box::new(Fault { problem, path: Vec::new() }))
     }
 
     #[cold]
     pub fn within(mut self, name: &'static str) -> Self {
-        self.path.push(name);
+        self.0.path.push(name);
         self
     }
 }
 
 impl fmt::Display for Malformed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.problem)?;
+        f.write_str(self.0.problem)?;
         let mut separators = std::iter::once(" in ").chain(std::iter::repeat("."));
-        self.path.iter().rev().try_for_each(|name| write!(f, "{}{name}", separators.next().unwrap_or_default()))
+        self.0.path.iter().rev().try_for_each(|name| write!(f, "{}{name}", separators.next().unwrap_or_default()))
     }
 }
 
