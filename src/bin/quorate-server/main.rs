@@ -8,8 +8,10 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use quorate::{Config, Error, Server};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
+const EXPECTED_DESCRIPTORS: i32 = 16_384;
 const USAGE: &str = "quorate-server [--config FILE] [-E KEY=VALUE]...\n       quorate-server --dev N";
 const EXAMPLES: &str = "\
 Examples:
@@ -59,6 +61,8 @@ fn run(arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 fn serve(config: Config, is_tethered: bool) -> anyhow::Result<()> {
+    // Linux takes many milliseconds to grow the table of descriptors once there are threads, and the loop would wait.
+    rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), EXPECTED_DESCRIPTORS - 1).ok();
     let (wake, woken) = mpsc::channel();
     let (on_signal, on_hangup) = (wake.clone(), wake.clone());
     common::on_termination(move |_| drop(on_signal.send(Wake::Stop)))?;
@@ -85,9 +89,12 @@ fn serve(config: Config, is_tethered: bool) -> anyhow::Result<()> {
         wake.send(Wake::Ended(stopped.wait()))
     });
     loop {
-        match woken.recv()? {
-            Wake::Stop => drop(server.stop()),
-            Wake::Ended(result) => return Ok(result?),
+        match woken.recv_timeout(Duration::from_secs(1)) {
+            Ok(Wake::Stop) => drop(server.stop()),
+            Ok(Wake::Ended(result)) => return Ok(result?),
+            // By itself, the allocator returns freed memory to the system only while it is being used.
+            Err(RecvTimeoutError::Timeout) => mimalloc::collect(false),
+            Err(gone) => return Err(gone.into()),
         }
     }
 }
