@@ -101,6 +101,7 @@ local unions = {
     [48] = {"Forward", {"access", "Access", "request", "Request"}},
     [49] = {"ValidateJoin", {"cluster_uuid", "Uuid", "protocol", "uint32", "servers", "list of Member"}},
     [50] = {"ValidateJoinAnswer", {"refusal", "optional Refusal"}},
+    [51] = {"Hurry", {"length", "micros"}},
   },
   Reason = {
     [1] = {"NoMaster", {}},

@@ -7,6 +7,7 @@ use super::journal::Journal;
 use super::ledger::{Ledger, Step};
 use super::master::LeaseMemory;
 use super::options::{NodeOptions, RoundTrip, Tuning};
+use super::rhythm::Rhythm;
 use super::{
     ConnId, {Effect, Notice},
 };
@@ -41,6 +42,7 @@ pub struct Context {
     /// How often in a row it has won a term and then failed to reach a quorum.
     pub false_starts: u32,
     pub round_trip: RoundTrip,
+    pub rhythm: Rhythm,
     pub leases: LeaseMemory,
     /// Counters for operators, which also tell the simulator that rare paths were reached.
     pub counters: BTreeMap<&'static str, u64>,
@@ -81,6 +83,7 @@ impl Context {
             stopping: false,
             false_starts: 0,
             round_trip: RoundTrip::default(),
+            rhythm: Rhythm::default(),
             leases: LeaseMemory::default(),
             counters: BTreeMap::new(),
             rng: Xoshiro256PlusPlus::seed_from_u64(options.seed),
@@ -128,6 +131,11 @@ impl Context {
         while let Some((conn, message)) = self.journal.release(number) {
             self.send(conn, message);
         }
+    }
+
+    /// A batch or a round has begun.
+    pub fn beat(&mut self) {
+        self.rhythm.beat(self.now, self.tuning.busy_poll);
     }
 
     pub fn is_disk_stalled(&self) -> bool {

@@ -60,6 +60,7 @@ impl Follower {
         // A connection of the master's previous attempt may still deliver one.
         self.control = self.control.max(Some(conn));
         context.round_trip.sample(self.round_trip);
+        context.beat();
         self.commit(context, committed);
     }
 
@@ -68,6 +69,7 @@ impl Follower {
         self.heard = context.now;
         match message {
             Message::Publish { diffs, committed } => {
+                context.beat();
                 self.accept(context, diffs)?;
                 self.commit(context, committed);
             }

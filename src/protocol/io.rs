@@ -19,6 +19,11 @@ pub trait Machine: Send {
     /// When `flush` must be called next, if nothing else happens. It is valid after a `flush`.
     fn deadline(&self) -> Time;
 
+    /// Until then, input is likely enough that the driver does well to poll for it. It is valid after a `flush`.
+    fn expects_input_by(&self) -> Time {
+        Time::default()
+    }
+
     /// What is to be done, in order. The driver empties it.
     fn effects(&mut self) -> &mut Vec<Effect>;
 }

@@ -22,6 +22,7 @@ mod ledger;
 mod master;
 mod node;
 mod options;
+mod rhythm;
 mod router;
 mod seeker;
 mod server;

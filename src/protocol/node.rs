@@ -390,6 +390,11 @@ impl Node {
         self.clock + (role.min(self.router.deadline(&self.context)) - self.context.now).min(self.longest_sleep())
     }
 
+    /// On the driver's clock.
+    pub fn expects_input_by(&self) -> Time {
+        self.clock + self.context.rhythm.expectation(self.context.now)
+    }
+
     pub fn effects(&mut self) -> &mut Vec<Effect> {
         &mut self.context.effects
     }

@@ -60,6 +60,8 @@ pub(super) struct Tuning {
     pub heartbeat: Duration,
     pub suspicion: Duration,
     pub disk_stall: Duration,
+    pub replication_delay: Duration,
+    pub busy_poll: Duration,
     pub history_bytes: usize,
     pub max_state_bytes: u64,
     pub minimum_masters: usize,
@@ -79,8 +81,12 @@ impl Tuning {
             // A newer master may know settings that this build does not.
             all.set(key, value).ok();
         }
+        let heartbeat = all.get(&settings::CLUSTER_FAULT_DETECTION_INTERVAL);
         Self {
-            heartbeat: all.get(&settings::CLUSTER_FAULT_DETECTION_INTERVAL),
+            heartbeat,
+            // A voter that lagged by a whole heartbeat would seem not to keep up.
+            replication_delay: all.get(&settings::CLUSTER_REPLICATION_DELAY).min(heartbeat / 2),
+            busy_poll: all.get(&settings::CLUSTER_BUSY_POLL),
             suspicion: all.get(&settings::CLUSTER_FAULT_DETECTION_TIMEOUT),
             disk_stall: all.get(&settings::CLUSTER_DISK_STALL_TIMEOUT),
             history_bytes: all.get(&settings::CLUSTER_HISTORY_SIZE).0 as usize,

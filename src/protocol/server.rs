@@ -116,6 +116,10 @@ impl Machine for Server {
         self.node.deadline().min(self.session.deadline()).min(self.stop.map_or(Time::NEVER, |(_, limit)| limit))
     }
 
+    fn expects_input_by(&self) -> Time {
+        self.node.expects_input_by()
+    }
+
     fn effects(&mut self) -> &mut Vec<Effect> {
         &mut self.effects
     }

@@ -25,6 +25,8 @@ pub struct Connection {
     pub stage: Stage,
     /// Whether it is in the loop's list of those to write.
     pub is_dirty: bool,
+    /// Whether it is not to be written until the end of this turn.
+    pub is_held: bool,
     /// Whether reading stopped with bytes left in the socket.
     pub has_unread: bool,
     /// Whether the peer has hung up, so that reading must go on to the end.
@@ -56,6 +58,7 @@ impl Connection {
             decoder,
             stage,
             is_dirty,
+            is_held: false,
             has_unread,
             is_ending,
             out,

@@ -102,6 +102,11 @@ impl Lookup {
         Ok(Self { literals, rounds: needs_threads.then(|| Rounds::new(plan)) })
     }
 
+    /// The addresses that need no look-up.
+    pub fn literals(&self) -> &[Finding] {
+        &self.literals
+    }
+
     /// Starts a round and returns at once. Literal addresses reach `sink` before that, and all else from another thread
     /// as soon as it is known. `sink` must not block.
     ///

@@ -110,6 +110,8 @@ union! {
         /// Lets a joining server judge the cluster.
         ValidateJoin { cluster_uuid: Uuid, protocol: u32, servers: Vec<Arc<Member>> } = 49,
         ValidateJoinAnswer { refusal: Option<Refusal> } = 50,
+        /// A follower's callers or watchers wait for its state, so for this long the master holds nothing back from it.
+        Hurry(length: Duration) = 51,
     }
 
     /// How much a server wants to be master. Of two with the same accepted state, the keener one stands.

@@ -8,6 +8,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Wake, Waker};
+use std::time::Duration;
 
 #[test]
 fn writes_go_on_after_the_master_is_killed_and_survive_the_death_of_all() {
@@ -37,6 +38,19 @@ fn a_single_node_keeps_its_keys_through_a_kill_and_a_stop() {
     server.ends(0, &[]);
     server.spawn();
     assert_eq!([cli.ok("get a"), cli.ok("get b")], ["1", "2"]);
+}
+
+#[test]
+fn a_join_that_was_given_up_during_a_freeze_makes_no_member() {
+    let (server, _) = single();
+    let join = |name, timeout| Client::join([server.address], ClientOptions::new().name(name).timeout(timeout)).wait();
+    server.signal(Signal::STOP);
+    wait_until("a join to time out", || join("gone", Duration::from_millis(300)).is_err());
+    server.signal(Signal::CONT);
+
+    let later = join("later", PATIENCE).unwrap();
+    let state = later.cluster().fetch_state().wait().unwrap();
+    assert_eq!(state.members().map(|member| member.name().to_owned()).collect::<Vec<_>>(), ["solo", "later"]);
 }
 
 #[test]

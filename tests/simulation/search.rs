@@ -16,8 +16,9 @@ use crate::workload::{Action, Workload};
 use crate::world::{Program, ServerSetup, World, ms};
 
 /// A search of `ENOUGH_SEEDS` fails if it never counts one of these.
-const RARE_PATHS: [&str; 21] = [
+const RARE_PATHS: [&str; 23] = [
     "accepted_states_abandoned",
+    "batches_bunched",
     "calls_done",
     "calls_unavailable",
     "calls_unknown",
@@ -27,6 +28,7 @@ const RARE_PATHS: [&str; 21] = [
     "elections_repeated",
     "elections_won",
     "handovers",
+    "hurries",
     "joins_refused",
     "locks_granted",
     "masters_lost",
@@ -68,6 +70,7 @@ pub fn random_cluster(seed: u64) -> Sim {
     }
     setup.settings.set("cluster.history_size", world.pick(&["0b", "1kb", "4kb", "16mb"])).unwrap();
     setup.settings.set("cluster.disk_stall_timeout", world.pick(&["500ms", "2s"])).unwrap();
+    setup.settings.set("cluster.replication_delay", world.pick(&["0ms", "3ms", "25ms", "25ms"])).unwrap();
     let servers = world.pick(&[1, 2, 3, 3, 3, 3, 3, 4, 4, 5, 5, 6, 7]);
     let founders = world.pick(&[1, 2, 3, 3, 3, 5]).min(servers);
     sim.add_servers(servers, founders, &setup);
@@ -115,7 +118,8 @@ pub fn run_with_faults(sim: &mut Sim) {
 fn run(seed: u64) -> Sim {
     let mut sim = random_cluster(seed);
     let actions = [some_of(&mut sim.world, &Action::ALL), vec![Action::Put, Action::Read]].concat();
-    let (pause, value_bytes) = (sim.world.pick(&[ms(40), ms(120), ms(300)]), sim.world.pick(&[0, 0, 200]));
+    let (pause, value_bytes) =
+        (sim.world.pick(&[ms(15), ms(40), ms(40), ms(120), ms(120), ms(300), ms(300)]), sim.world.pick(&[0, 0, 200]));
     sim.plug(Workload::new(&actions, pause, value_bytes));
     run_with_faults(&mut sim);
     sim

@@ -3,8 +3,9 @@
 use super::super::ConnId;
 use super::super::context::Context;
 use super::super::options::RoundTrip;
+use super::pace::Pace;
 use super::replica::Replica;
-use crate::state::{NodeId, Peer, Position, Term, Text, Time, Version};
+use crate::state::{Draft, NodeId, Peer, Position, Term, Text, Time, Version};
 use crate::wire::Message;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,13 +14,15 @@ const LAST_RETRY: Duration = Duration::from_millis(500);
 /// Until a joiner is added, only this shows that its data connection is lost while heartbeats still pass.
 const ADMISSION_LIMIT: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
 pub struct Links {
     links: BTreeMap<NodeId, Link>,
     by_conn: BTreeMap<ConnId, NodeId>,
     /// Servers that have just closed or fallen silent.
     failed: Vec<NodeId>,
     /// Whether there is a new publication or commit to send.
-    pub has_news: bool,
+    has_news: bool,
+    pace: Pace,
     round: u64,
 }
 
@@ -95,8 +98,7 @@ fn belongs(context: &Context, id: NodeId) -> bool {
 
 impl Links {
     pub fn new(context: &mut Context, found: Vec<Peer>) -> Self {
-        let mut links =
-            Self { links: BTreeMap::new(), by_conn: BTreeMap::new(), failed: Vec::new(), has_news: false, round: 0 };
+        let mut links = Self::default();
         for peer in found {
             if belongs(context, peer.id) {
                 links.add(context, &peer);
@@ -238,16 +240,11 @@ impl Links {
         }
     }
 
-    pub fn send_heartbeats(&mut self, context: &mut Context, round: u64, to_all: bool) {
+    /// Without a list, to every server.
+    pub fn send_heartbeats(&mut self, context: &mut Context, round: u64, to: Option<&[NodeId]>) {
         self.round = round;
-        let voters = context.consensus.voters().clone();
-        if to_all {
-            self.links.values_mut().for_each(|link| heartbeat(context, link, round));
-        } else {
-            voters
-                .all()
-                .for_each(|id| self.links.get_mut(&id).into_iter().for_each(|link| heartbeat(context, link, round)));
-        }
+        let Some(to) = to else { return self.links.values_mut().for_each(|link| heartbeat(context, link, round)) };
+        to.iter().for_each(|id| self.links.get_mut(id).into_iter().for_each(|link| heartbeat(context, link, round)));
     }
 
     pub fn heard(&mut self, context: &mut Context, conn: ConnId, term: Term, round: u64, storing: bool) {
@@ -284,6 +281,10 @@ impl Links {
         self.drive(context, conn, |replica, now| replica.chunk_arrived(index, now));
     }
 
+    pub fn hurry(&mut self, context: &mut Context, conn: ConnId, length: Duration) {
+        self.drive(context, conn, |replica, now| replica.hurried_until = now + length);
+    }
+
     /// Says whether it is a follower's present data connection.
     pub fn data_arrived(&mut self, context: &Context, conn: ConnId) -> bool {
         let replica =
@@ -292,19 +293,35 @@ impl Links {
     }
 
     fn drive(&mut self, context: &mut Context, conn: ConnId, step: impl FnOnce(&mut Replica, Time)) -> bool {
-        let Some((peer, line)) = self.line_of(conn) else { return false };
-        let Some(replica) = line.replica.as_mut().filter(|_| line.data == conn) else { return false };
+        let Some(link) = self.by_conn.get(&conn).and_then(|id| self.links.get_mut(id)) else { return false };
+        let line = link.line.as_mut().filter(|line| line.data == conn);
+        let Some(replica) = line.and_then(|line| line.replica.as_mut()) else { return false };
         replica.heard(context.now);
         step(replica, context.now);
-        replica.send(context, peer.id);
+        replica.send(context, link.peer.id, &self.pace);
         true
     }
 
+    pub fn published(&mut self, context: &Context, position: Position, draft: &Draft) {
+        self.pace.published(context, position, draft);
+        self.has_news = true;
+    }
+
+    pub fn committed(&mut self, position: Position) {
+        let replicas = self.links.values_mut().filter_map(|link| link.line.as_mut()?.replica.as_mut());
+        replicas.for_each(|replica| replica.was_in_quorum = replica.stored() >= position);
+        self.has_news = true;
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.pace.deadline()
+    }
+
     pub fn replicate(&mut self, context: &mut Context) {
-        if std::mem::take(&mut self.has_news) {
+        if std::mem::take(&mut self.has_news) | self.pace.release(context) {
             for (&id, link) in &mut self.links {
                 if let Some(replica) = link.line.as_mut().and_then(|line| line.replica.as_mut()) {
-                    replica.send(context, id);
+                    replica.send(context, id, &self.pace);
                 }
             }
         }
@@ -345,6 +362,10 @@ impl Links {
 
     pub fn round_answered(&self, id: NodeId) -> u64 {
         self.get(id).map_or(0, |link| link.round)
+    }
+
+    pub fn round_trip(&self, id: NodeId) -> Duration {
+        self.get(id).map_or(RoundTrip::LONGEST, |link| link.round_trip.get())
     }
 
     pub fn history_needed(&self, context: &Context) -> Option<Version> {

@@ -8,6 +8,7 @@ mod leases;
 mod links;
 mod locks;
 mod members;
+mod pace;
 mod placing;
 mod queue;
 mod replica;
@@ -142,6 +143,7 @@ impl Master {
                     }
                 }
             }
+            Message::Hurry(length) => self.links.hurry(context, conn, length),
             Message::SnapshotAck { index } => self.links.chunk_arrived(context, conn, index),
             Message::JoinRequest(join) => self.admission.apply(context, &mut self.links, &self.rounds, conn, *join),
             Message::ValidateJoinAnswer { refusal } => self.admission.validated(context, &self.links, from, refusal),
@@ -187,8 +189,12 @@ impl Master {
         let Some(InFlight { answers, since, changes_servers }) = self.in_flight.take() else { return };
         context.count("commits");
         context.add("commit_micros", (context.now - since).as_micros() as u64);
+        self.links.committed(position);
+        // With no batch to carry the news, it goes first, so that all servers tell their watchers side by side.
+        if self.queue.is_empty() {
+            self.links.replicate(context);
+        }
         self.answer(context, answers);
-        self.links.has_news = true;
         if changes_servers {
             self.links.track(context);
             self.review_voters(context);
@@ -239,7 +245,7 @@ impl Master {
     }
 
     pub fn deadline(&self, context: &Context) -> Time {
-        self.next_tick.min(self.next_batch(context))
+        self.next_tick.min(self.next_batch(context)).min(self.links.deadline()).min(self.rounds.deadline())
     }
 
     /// When there will be something to publish, and room for it.
@@ -293,6 +299,8 @@ impl Master {
         let (position, voters) = context.consensus.publish(&voters).expect("checked above, with nothing in flight");
         assert_eq!(voters, draft.state().voters, "a publication carries the master's voters");
         let changes_servers = self.observe(draft.changes());
+        context.beat();
+        self.links.published(context, position, &draft);
         let publication = draft.finish(position);
         context.add("tasks_published", answers.len() as u64);
         context.add("bytes_published", publication.diff.body.len() as u64);
@@ -300,7 +308,6 @@ impl Master {
         context.ledger.push(publication);
         context.send_when_stored(ConnId::SELF, Message::Accepted(position));
         self.in_flight = Some(InFlight { answers, since: context.now, changes_servers });
-        self.links.has_news = true;
     }
 
     /// Drops the reports of those who go, and says whether the set of servers or voters is touched.

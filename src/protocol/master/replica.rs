@@ -2,6 +2,7 @@
 
 use super::super::ConnId;
 use super::super::context::Context;
+use super::pace::Pace;
 use crate::state::{ClusterState, Contents, Diff, NodeId, Position, Stamp, Time, Topic, Version, encode_chunk};
 use crate::wire::Message;
 use std::collections::VecDeque;
@@ -34,6 +35,9 @@ pub struct Replica {
     /// What was committed at the last tick, and whether it had stored what was committed at the tick before.
     goal: Position,
     kept_up: bool,
+    /// Whether its answer helped to make the last commit.
+    pub was_in_quorum: bool,
+    pub hurried_until: Time,
 }
 
 enum Stream {
@@ -62,6 +66,8 @@ impl Replica {
             is_pinged: false,
             goal: context.ledger.accepted().position(),
             kept_up: false,
+            was_in_quorum: false,
+            hurried_until: Time::default(),
         }
     }
 
@@ -134,15 +140,23 @@ impl Replica {
         context.now > self.moved + STUCK_AFTER + Duration::from_millis((oldest / SLOWEST_BYTES_PER_MILLI) as u64)
     }
 
-    /// Sends what it lacks, as far as the window allows. Only a voter is sent a state before its commit.
-    pub fn send(&mut self, context: &mut Context, id: NodeId) {
-        let votes = context.consensus.voters().contains(id);
+    /// Sends what it lacks, as far as the pace and the window allow. Only a voter is sent a state before its commit.
+    pub fn send(&mut self, context: &mut Context, id: NodeId, pace: &Pace) {
+        let (votes, is_hurried) = (context.consensus.voters().contains(id), context.now < self.hurried_until);
+        let released = if votes { pace.accepted } else { pace.committed };
+        let has_released = matches!(self.stream, Stream::Diffs { sent, .. } if sent >= released);
+        let is_owed_commit = self.commit_told < pace.committed;
+        if has_released && !(is_hurried || is_owed_commit || self.was_in_quorum) {
+            return;
+        }
         let target = if votes { context.ledger.accepted() } else { context.ledger.base() }.clone();
         if target.position().term != context.term() {
             return;
         }
         while self.unacknowledged_bytes < WINDOW * context.options.batch_bytes && self.step(context, &target) {}
-        self.announce_commit(context);
+        if is_hurried || is_owed_commit {
+            self.announce_commit(context);
+        }
     }
 
     /// Tells it of a commit that no publication has carried.

@@ -5,13 +5,17 @@ use super::super::context::Context;
 use super::Master;
 use super::links::Links;
 use super::queue::Answer;
+use crate::state::{NodeId, Time};
 use crate::wire::Renewal;
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 #[derive(Default)]
 pub struct Rounds {
     started: u64,
     confirmed: u64,
+    /// When to ask all the voters, if the open round has gone to only a quorum of them.
+    widen_at: Option<Time>,
     /// Each with the round that it needs.
     waiting: VecDeque<(u64, Waiter)>,
 }
@@ -37,11 +41,34 @@ impl Rounds {
     pub fn advance(&mut self, context: &mut Context, links: &mut Links, is_tick: bool) {
         self.count(context, links);
         let is_wanted = self.waiting.back().is_some_and(|(round, _)| *round > self.started);
-        if is_tick || (is_wanted && self.confirmed == self.started) {
-            self.started += 1;
-            links.send_heartbeats(context, self.started, is_tick);
+        let is_late = context.now >= self.deadline();
+        if is_tick || is_late || (is_wanted && self.confirmed == self.started) {
+            (self.started, self.widen_at) = (self.started + 1, None);
+            context.beat();
+            let asked = (!is_tick).then(|| self.choose_voters(context, links, is_late));
+            links.send_heartbeats(context, self.started, asked.as_deref());
             self.count(context, links);
         }
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.widen_at.filter(|_| self.confirmed < self.started).unwrap_or(Time::NEVER)
+    }
+
+    /// The quickest quorum is enough, if it is likely to answer well before the rest would be asked.
+    fn choose_voters(&mut self, context: &Context, links: &Links, is_late: bool) -> Vec<NodeId> {
+        let (me, delay) = (context.me(), context.tuning.replication_delay);
+        let mut voters: Vec<_> = context.consensus.voters().all().filter(|&id| id != me).collect();
+        voters.sort_by_key(|&id| (Reverse(links.round_answered(id)), links.round_trip(id)));
+        let is_enough = |few: &[NodeId]| {
+            context.consensus.is_quorum(|id| id == me || few.contains(&id))
+                && few.iter().all(|&id| 2 * links.round_trip(id) < delay)
+        };
+        if let Some(count) = (0..voters.len()).find(|&count| !is_late && is_enough(&voters[..count])) {
+            voters.truncate(count);
+            self.widen_at = Some(context.now + delay);
+        }
+        voters
     }
 
     fn count(&mut self, context: &Context, links: &Links) {

@@ -144,25 +144,26 @@ impl Feeds {
         }
     }
 
-    /// Pushes a commit to the live subscriptions that it concerns.
-    pub fn applied(&mut self, context: &mut Context, applied: &Applied, previous: Option<&ClusterState>) {
+    /// Pushes a commit to the live subscriptions that it concerns, and says whether any of those follows keys.
+    pub fn applied(&mut self, context: &mut Context, applied: &Applied, previous: Option<&ClusterState>) -> bool {
         std::mem::take(&mut self.ahead).into_iter().for_each(|id| self.wake(id));
         let Some(changes) = &applied.changes else {
             let live = self.feeds.iter().filter(|(_, feed)| matches!(feed.phase, Phase::Live));
             for id in live.map(|(&id, _)| id).collect::<Vec<_>>() {
                 self.push(context, id, Vec::new(), previous.map(|state| state.stamp).unwrap_or_default(), false);
             }
-            return;
+            return false;
         };
         // For each: its changes, and the places of the last `Begin` and the last change among them.
         let mut outgoing: BTreeMap<FeedId, (Vec<Change>, usize, usize)> = BTreeMap::new();
-        let mut begin = 0;
+        let (mut begin, mut has_watched_key) = (0, false);
         for (place, change) in changes.iter().enumerate() {
             if matches!(change, Change::Begin(_)) {
                 begin = place;
                 continue;
             }
             self.index.visit(change, |id| {
+                has_watched_key |= change.key().is_some();
                 let (picked, last_begin, last) = outgoing.entry(id).or_insert((Vec::new(), usize::MAX, usize::MAX));
                 if std::mem::replace(last_begin, begin) != begin {
                     picked.push(changes[begin].clone());
@@ -176,6 +177,7 @@ impl Feeds {
         for (id, (picked, ..)) in outgoing {
             self.push(context, id, picked, applied.state.stamp, true);
         }
+        has_watched_key
     }
 
     /// Sends to a live subscription, which falls behind if that fills its window.

@@ -14,10 +14,13 @@ use barrier::{Barrier, Waiter};
 use feeds::Feeds;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// What one connection may have open. A well-behaved caller stays far below.
 const MAX_OPEN_REQUESTS: usize = 16_384;
 const MAX_OPEN_BYTES: usize = 32 << 20;
+/// For how long the master is asked to hold nothing back, once someone here has waited for the state.
+const HURRY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Router {
@@ -32,6 +35,9 @@ pub struct Router {
     open_bytes: usize,
     barrier: Barrier,
     feeds: Feeds,
+    /// Whether a caller has had to wait for the state, or a watcher has had news of it, in this turn.
+    is_awaited: bool,
+    next_hurry: Time,
 }
 
 /// The connections to the master.
@@ -226,7 +232,10 @@ impl Router {
 
     fn when_applied(&mut self, context: &mut Context, revision: Revision, waiter: Waiter) {
         match (self.state.as_ref().filter(|state| state.revision() >= revision), waiter) {
-            (None, waiter) => self.barrier.wait_for_state(revision, waiter),
+            (None, waiter) => {
+                self.is_awaited = true;
+                self.barrier.wait_for_state(revision, waiter);
+            }
             (Some(state), Waiter::Read { origin, key }) => self.finish(context, origin, read(state, &key)),
             (Some(_), Waiter::Write { origin, outcome }) => self.finish(context, origin, outcome),
             (Some(state), Waiter::Feed { conn, id, serial }) => self.feeds.release(context, (conn, id), serial, state),
@@ -234,7 +243,7 @@ impl Router {
     }
 
     pub fn applied(&mut self, context: &mut Context, applied: Applied) {
-        self.feeds.applied(context, &applied, self.state.as_deref());
+        self.is_awaited |= self.feeds.applied(context, &applied, self.state.as_deref());
         for change in applied.changes.iter().flatten() {
             if let Change::LeaseEnded(lease) = change {
                 self.barrier.forget(*lease);
@@ -269,7 +278,7 @@ impl Router {
                 Waiter::Feed { .. } => self.barrier.wait(waiter),
             }
         }
-        self.uplink = uplink;
+        (self.uplink, self.next_hurry) = (uplink, context.now);
         self.announce(context, self.uplink.is_some());
     }
 
@@ -304,12 +313,22 @@ impl Router {
 
     pub fn flush(&mut self, context: &mut Context) {
         self.announce(context, false);
+        self.hurry_master(context);
         match &self.uplink {
             Some(uplink) => self.barrier.flush(context, uplink.control),
             None => self.barrier.prune(|conn, id| self.feeds.is_open(conn, id)),
         }
         if let Some(state) = self.state.as_ref().filter(|_| context.showing) {
             self.feeds.flush(context, state);
+        }
+    }
+
+    fn hurry_master(&mut self, context: &mut Context) {
+        let is_due = std::mem::take(&mut self.is_awaited) && context.now >= self.next_hurry;
+        if let Some(uplink) = self.uplink.as_ref().filter(|uplink| is_due && uplink.data != ConnId::SELF) {
+            self.next_hurry = context.now + HURRY / 2;
+            context.count("hurries");
+            context.send(uplink.data, Message::Hurry(HURRY));
         }
     }
 

@@ -16,13 +16,22 @@ pub struct Joiner {
     send_at: Time,
     /// Whether there is no way to a master just now, so that `send_at` has to wait.
     is_blocked: bool,
+    /// Where the request went before the handshake was answered.
+    sent_early: Option<ConnId>,
     last_refusal: Option<Refusal>,
 }
 
 impl Joiner {
     pub fn new(profile: Profile, lease: Duration, secret: Token) -> Self {
         let join = Join { profile, lease, secret };
-        Self { join, has_joined: false, send_at: Time::default(), is_blocked: false, last_refusal: None }
+        Self {
+            join,
+            has_joined: false,
+            send_at: Time::default(),
+            is_blocked: false,
+            sent_early: None,
+            last_refusal: None,
+        }
     }
 
     pub fn secret(&self) -> Token {
@@ -53,8 +62,10 @@ impl Joiner {
         }
     }
 
-    pub fn hurry(&mut self) {
-        if !self.has_joined {
+    /// The way to the master has changed.
+    pub fn hurry(&mut self, routers: &Routers) {
+        let is_under_way = self.sent_early.take().is_some_and(|conn| routers.to_master() == Some(conn));
+        if !self.has_joined && !is_under_way {
             self.send_at = Time::default();
         }
     }
@@ -72,9 +83,11 @@ impl Joiner {
 
     pub fn flush(&mut self, turn: &mut Turn, routers: &Routers) {
         // A server's own node carries the request to whichever master it finds.
-        let conn = routers.to_master().or(routers.active().filter(|&conn| conn == ConnId::LOCAL));
+        let conn =
+            routers.to_master().or(routers.active().filter(|&conn| conn == ConnId::LOCAL)).or(routers.first_dial());
         self.is_blocked = conn.is_none();
         if let Some(conn) = conn.filter(|_| turn.now >= self.send_at) {
+            self.sent_early = routers.first_dial();
             turn.send(conn, Message::JoinRequest(Box::new(self.join.clone())));
             self.send_at = if self.has_joined { Time::NEVER } else { turn.now + AFTER_SILENCE };
         }

@@ -219,7 +219,7 @@ impl Session {
             match event {
                 RouterEvent::Switched { old, is_suspect } => {
                     old.into_iter().for_each(|old| self.calls.move_from(old, is_suspect));
-                    self.streams.resubscribe();
+                    self.streams.resubscribe(self.routers.active());
                     if self.joiner.is_none() && matches!(self.phase, Phase::Starting { .. }) {
                         self.started();
                         self.turn.notify(Notice::Connected);
@@ -232,7 +232,7 @@ impl Session {
                 RouterEvent::Master(master) => {
                     self.calls.hurry();
                     self.leases.renew_now();
-                    self.joiner.iter_mut().for_each(Joiner::hurry);
+                    self.joiner.iter_mut().for_each(|joiner| joiner.hurry(&self.routers));
                     self.turn.notify(Notice::Master(master));
                 }
                 RouterEvent::Hopeless(refusal) if matches!(self.phase, Phase::Starting { .. }) => {

@@ -136,6 +136,11 @@ impl Routers {
         self.active.as_ref().filter(|link| link.master.is_ok()).map(|link| link.conn)
     }
 
+    /// The session's first connection, until it is answered. What is sent right behind its handshake saves a round trip.
+    pub fn first_dial(&self) -> Option<ConnId> {
+        self.dials.first().filter(|_| self.dial_count == 1).map(|dial| dial.conn)
+    }
+
     pub fn seeds(&mut self, news: SeedNews) {
         match news {
             SeedNews::Found(addresses) => {

@@ -150,13 +150,16 @@ impl Streams {
 
     pub fn connection_lost(&mut self, conn: ConnId) {
         if self.streams.values().any(|stream| stream.conn == Some(conn)) {
-            self.resubscribe();
+            self.resubscribe(None);
         }
     }
 
-    pub fn resubscribe(&mut self) {
-        self.streams.values_mut().for_each(|stream| (stream.conn, stream.is_live) = (None, false));
-        self.unsent = self.streams.keys().copied().collect();
+    /// Those that are already on `router` went right behind its handshake.
+    pub fn resubscribe(&mut self, router: Option<ConnId>) {
+        for (&id, stream) in self.streams.iter_mut().filter(|(_, it)| it.conn.is_none() || it.conn != router) {
+            (stream.conn, stream.is_live) = (None, false);
+            self.unsent.insert(id);
+        }
     }
 
     /// If the router has applied `revision`, a live stream has had it. Any other must get there first.
@@ -195,7 +198,7 @@ impl Streams {
                 _ => self.held.push_back((write, deadline, notice)),
             }
         }
-        let Some(conn) = routers.active() else { return };
+        let Some(conn) = routers.active().or(routers.first_dial()) else { return };
         for id in std::mem::take(&mut self.unsent) {
             // A reader that has not caught up is subscribed again once it has, or each move would add a window.
             let Some(stream) = self.streams.get_mut(&id).filter(|it| it.conn.is_none() && it.unconsumed < WINDOW)

@@ -87,11 +87,20 @@ impl Loop {
             return Err(invalid(why));
         }
         listener.strangers.remove(&connection.id);
-        connection.stage = Stage::Accepted;
+        (connection.stage, connection.is_held) = (Stage::Accepted, true);
+        self.newcomers.push(place);
         let accepted =
             Input::Accepted { conn: connection.id, from: connection.address, access: connection.stream.access() };
         guest.machine.handle(clock::now(), accepted);
         Ok(())
+    }
+
+    pub(super) fn release_newcomers(&mut self) {
+        while let Some(place) = self.newcomers.pop() {
+            if self.connections.get_mut(place).is_some_and(|it| std::mem::take(&mut it.is_held)) {
+                self.mark_dirty(place);
+            }
+        }
     }
 
     /// A caller's unfinished frame has changed its size.

@@ -4,6 +4,7 @@ mod accepting;
 mod notices;
 mod sockets;
 mod stand_in;
+mod waiting;
 
 use super::clock;
 use super::connection::Connection;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
+use waiting::Waiter;
 
 pub const WAKER: Token = Token(usize::MAX);
 /// A listener's token is this plus its guest's number. A connection's is its place in the table.
@@ -35,6 +37,8 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const SMALLEST_BURST: usize = 8;
 /// How long the first of them may wait for the rest.
 const BURST_PATIENCE: Duration = Duration::from_millis(1);
+/// Where many guests share a turn, the servers can start on this many connections while the rest are prepared.
+const EARLY_WRITES: usize = 96;
 
 pub struct Loop {
     registry: Registry,
@@ -46,6 +50,8 @@ pub struct Loop {
     stirred: Vec<u64>,
     /// Connections to write in this turn.
     dirty: Vec<usize>,
+    /// Connections whose handshake came in this turn. All their first answers go out together, at its end.
+    newcomers: Vec<usize>,
     /// Connections to read in this turn.
     readable: Vec<usize>,
     read_buffer: Vec<u8>,
@@ -56,11 +62,13 @@ pub struct Loop {
     notices: Vec<(Arc<dyn Recipient>, Notice)>,
     /// How many more calls are expected, and until when.
     burst: (usize, Time),
+    odd_jobs: Vec<OddJob>,
     side_thread: Option<Sender<OddJob>>,
     /// How many more complaints about connections may be logged, until when.
     complaints: (u32, Time),
     /// When its sleep ends, unless another thread has already stood in for it during this one.
     asleep_until: Option<Time>,
+    input_expected_by: Time,
 }
 
 impl Loop {
@@ -73,6 +81,7 @@ impl Loop {
             timers: BTreeSet::new(),
             stirred: Vec::new(),
             dirty: Vec::new(),
+            newcomers: Vec::new(),
             readable: Vec::new(),
             read_buffer: vec![0; 256 << 10],
             effects: Vec::new(),
@@ -80,22 +89,25 @@ impl Loop {
             stores: Vec::new(),
             notices: Vec::new(),
             burst: (0, Time::default()),
+            odd_jobs: Vec::new(),
             side_thread: None,
             complaints: (0, Time::default()),
             asleep_until: None,
+            input_expected_by: Time::default(),
         }
     }
 
-    pub fn run(mut self: Box<Self>, mut poll: Poll) {
-        let (mut events, mailbox) = (Events::with_capacity(1024), self.handle.0.clone());
+    pub fn run(mut self: Box<Self>, poll: Poll) {
+        let (mut waiter, mailbox) = (Waiter::new(poll), self.handle.0.clone());
         while let Some(timeout) = self.prepare_to_sleep() {
-            let Some((awake, polled)) = mailbox.lend(self, || poll.poll(&mut events, Some(timeout))) else { return };
+            let expected_by = self.input_expected_by;
+            let Some((awake, polled)) = mailbox.lend(self, || waiter.wait(timeout, expected_by)) else { return };
             self = awake;
             match polled {
                 Err(error) if error.kind() != ErrorKind::Interrupted => {
                     return log::error!("can't wait for events: {error}");
                 }
-                _ => self.turn(&events),
+                _ => self.turn(&waiter.events),
             }
         }
     }
@@ -142,6 +154,7 @@ impl Loop {
         self.take_mail();
         // Answers go out before the next batch is built.
         self.send_off();
+        self.hand_over_updates();
 
         let now = clock::now();
         while let Some(&(_, guest)) = self.timers.first().filter(|(time, _)| *time <= now) {
@@ -150,9 +163,14 @@ impl Loop {
         }
         for guest in std::mem::take(&mut self.stirred) {
             self.flush(guest);
+            if self.dirty.len() >= EARLY_WRITES {
+                self.write_all();
+            }
         }
+        self.release_newcomers();
         self.send_off();
         self.hand_over_notices();
+        self.start_odd_jobs();
         self.handle.0.turns.fetch_add(1, Relaxed);
         self.handle.0.busy_micros.fetch_add((clock::now() - start).as_micros() as u64, Relaxed);
     }
@@ -178,7 +196,7 @@ impl Loop {
                 (Mail::Command(command, recipient), Some(guest)) => guest.command(now, command, recipient),
                 (Mail::Input(input), Some(guest)) => guest.machine.handle(now, input),
                 (Mail::Arrive(guest), _) => self.welcome(id, guest),
-                (Mail::Repeat(routine), _) => self.odd_job(OddJob::Repeat(routine)),
+                (Mail::Repeat(routine), _) => self.odd_jobs.push(OddJob::Repeat(routine)),
                 (Mail::Ring(time, recipient), Some(guest)) => guest.set_alarm(time, recipient),
                 (Mail::Block(addresses), Some(_)) => self.block(id, addresses),
                 (Mail::Fail(why), _) => self.fail(id, &why),
@@ -196,6 +214,11 @@ impl Loop {
             guest.disk = Some(DiskThread::start(storage, self.handle.address(id), released)?);
             io::Result::Ok(())
         });
+        if guest.disk.is_none() {
+            // It can then dial in its first turn.
+            let known = guest.seeds.literals().iter().cloned();
+            known.for_each(|finding| guest.machine.handle(clock::now(), Input::Seeds(news(finding))));
+        }
         self.guests.insert(id, guest);
         if let Err(error) = started {
             self.fail(id, &format!("can't start: {error}"));
@@ -233,6 +256,7 @@ impl Loop {
         self.carry_out(id);
         let Some(guest) = self.guests.get_mut(&id) else { return };
         guest.is_stirred = false;
+        self.input_expected_by = self.input_expected_by.max(guest.machine.expects_input_by());
         let deadline = guest.next_turn(now);
         if guest.ending.is_some() { self.dismiss(id) } else { self.set_timer(id, deadline) }
     }
@@ -274,20 +298,22 @@ impl Loop {
                         .seeds
                         .start_round(Arc::new(move |finding| address.post(Mail::Input(Input::Seeds(news(finding))))));
                 }
-                Effect::Discard(large) => self.odd_job(OddJob::Discard(large)),
+                Effect::Discard(large) => self.odd_jobs.push(OddJob::Discard(large)),
             }
         }
         self.effects = effects;
     }
 
-    fn odd_job(&mut self, job: OddJob) {
-        if self.side_thread.is_none() {
+    fn start_odd_jobs(&mut self) {
+        if self.side_thread.is_none() && !self.odd_jobs.is_empty() {
             let everyone = self.handle.address(EVERYONE);
             let started = side_thread::start(everyone.alarm("side"));
             self.side_thread =
                 started.inspect_err(|error| everyone.fail(format!("can't start a thread: {error}"))).ok();
         }
-        self.side_thread.as_ref().map(|jobs| jobs.send(job));
+        for job in self.odd_jobs.drain(..) {
+            self.side_thread.as_ref().map(|jobs| jobs.send(job));
+        }
     }
 }
 

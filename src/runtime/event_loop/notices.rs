@@ -28,6 +28,13 @@ impl Loop {
         }
     }
 
+    /// Readers need not wait for the end of the turn. Results do: the calls that they bring should find the loop asleep.
+    pub(super) fn hand_over_updates(&mut self) {
+        if self.notices.iter().all(|(_, notice)| matches!(notice, Notice::Update(..))) {
+            self.hand_over_notices();
+        }
+    }
+
     pub(super) fn hand_over_notices(&mut self) {
         let results = self.notices.iter().filter(|(_, notice)| !matches!(notice, Notice::Update(..))).count();
         if results > 0 {

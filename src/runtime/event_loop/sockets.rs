@@ -25,9 +25,13 @@ impl Loop {
             true => Err(ErrorKind::HostUnreachable.into()),
             false => Stream::dial(address, &guest.security),
         };
-        if let Err(error) =
-            stream.and_then(|stream| self.add(Connection::new(stream, id, conn, address, Stage::Dialling)))
-        {
+        let added = stream.and_then(|stream| {
+            let mut connection = Connection::new(stream, id, conn, address, Stage::Dialling);
+            // On one machine it is done already.
+            connection.finish_dial()?;
+            self.add(connection)
+        });
+        if let Err(error) = added {
             self.handle.address(id).post(Mail::Input(Input::Closed(conn, describe(&error).into())));
         }
     }
@@ -107,7 +111,7 @@ impl Loop {
         while let Some(connection) = self.still(place, owner) {
             let (held, is_caller) = (connection.decoder.unfinished(), connection.is_caller());
             let decoded = connection.decoder.next(&mut bytes);
-            let (holds, stage) = (connection.decoder.unfinished(), connection.stage);
+            let (holds, stage, is_ending) = (connection.decoder.unfinished(), connection.stage, connection.is_ending);
             if is_caller && held != holds {
                 self.account(id, held, holds)?;
             }
@@ -115,7 +119,9 @@ impl Loop {
             if stage == Stage::Unannounced {
                 self.announce(place, &message)?;
             }
-            if let Some(guest) = self.guests.get_mut(&id) {
+            // It may have waited out a pause of this process, and its sender may have joined elsewhere and left since.
+            let is_stale = is_ending && is_caller && matches!(message, Message::JoinRequest(_));
+            if let Some(guest) = self.guests.get_mut(&id).filter(|_| !is_stale) {
                 guest.machine.handle(now, Input::Message(conn, message));
             }
             self.carry_out(id);
@@ -128,6 +134,9 @@ impl Loop {
             for place in std::mem::take(&mut self.dirty) {
                 let Some(connection) = self.connections.get_mut(place).filter(|it| it.is_dirty) else { continue };
                 connection.is_dirty = false;
+                if connection.is_held {
+                    continue;
+                }
                 let was_paused = connection.is_paused();
                 match connection.write() {
                     Ok(()) if was_paused && !connection.is_paused() => self.readable.push(place),

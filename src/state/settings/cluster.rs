@@ -22,6 +22,12 @@ settings! {
     /// How long a master waits for its own disk before it steps down.
     CLUSTER_DISK_STALL_TIMEOUT: Duration = "cluster.disk_stall_timeout", default("2s"), dynamic(),
         within("100ms", "1h");
+    /// In a quick run of writes to keys, how long the master may gather batches for a server that neither the quorum
+    /// nor a caller or watcher waits for. It is capped at half of the fault detection's interval, and 0 turns it off.
+    CLUSTER_REPLICATION_DELAY: Duration = "cluster.replication_delay", default("3ms"), dynamic(), within("0ms", "1s");
+    /// While batches or rounds of reads follow each other within this time, a server polls instead of sleeping. That
+    /// cuts their latency, and uses a core that nothing else wants. 0 turns it off, and so does having only one core.
+    CLUSTER_BUSY_POLL: Duration = "cluster.busy_poll", default("750us"), dynamic(), within("0ms", "10ms");
     /// The size of the state past which writes are refused. Deletes always work.
     CLUSTER_MAX_STATE_SIZE: ByteSize = "cluster.max_state_size", default("2gb"), dynamic(), within("1kb", "1tb");
     /// How much of the recent changes each server keeps, for peers and watchers that fall behind.

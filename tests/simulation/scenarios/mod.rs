@@ -4,6 +4,7 @@ mod clients;
 mod disks;
 mod elections;
 mod identity;
+mod pace;
 mod regressions;
 mod scale;
 mod transfers;

@@ -115,7 +115,7 @@ fn a_slow_handshake_does_not_tie_a_client_to_a_dead_connection() {
             let mut sim = Sim::formed(seed, 1);
             let client = sim.world.add(Program::Client(Vec::new()));
             sim.world.hosts[client].lease = ms(1000);
-            sim.world.cut(0, client);
+            sim.world.cut(client, 0);
             sim.world.start(client);
             sim.run_for(ms(900));
             sim.world.heal_network();
