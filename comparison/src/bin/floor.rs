@@ -1,8 +1,9 @@
-//! The least that a replicated write and a fan-out can cost here: sockets and syncs, no logic.
+//! The least that a replicated write, a fan-out and a crowd's joins can cost here: sockets and syncs, no logic.
 //! Usage: floor DIR. Prints one JSON object.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -81,9 +82,39 @@ fn fan_out(listener: &TcpListener) -> [f64; 2] {
     percentiles((0..15).map(round).collect())
 }
 
+/// One thread opens 1,000 connections and asks once on each, while another answers.
+fn joins(listener: &TcpListener) -> [f64; 2] {
+    let ask = |socket: &mut TcpStream| socket.write_all(&[1; RECORD]).unwrap();
+    let hear = |socket: &mut TcpStream| socket.read_exact(&mut [0; RECORD]).unwrap();
+    let round = |_| {
+        let start = Instant::now();
+        thread::scope(|scope| {
+            let answer = |mut socket| {
+                hear(&mut socket);
+                ask(&mut socket);
+                socket
+            };
+            let server = scope.spawn(move || listener.incoming().take(1000).map(|it| answer(it.unwrap())).collect());
+            let dial = |_| {
+                let mut socket = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+                ask(&mut socket);
+                socket
+            };
+            let mut members: Vec<_> = (0..1000).map(dial).collect();
+            members.iter_mut().for_each(hear);
+            let _accepted: Vec<_> = server.join().unwrap();
+            start.elapsed()
+        })
+    };
+    percentiles((0..7).map(round).collect())
+}
+
 fn main() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let [p50, p99] = replicated_write(&listener, &std::env::args().nth(1).expect("a directory"));
     let [fanout, _] = fan_out(&listener);
-    println!(r#"{{"floor p50":{p50},"floor p99":{p99},"floor fanout":{fanout}}}"#);
+    // SAFETY: it only lengthens the queue of a socket that is open.
+    unsafe { libc::listen(listener.as_raw_fd(), 1024) };
+    let [joins, _] = joins(&listener);
+    println!(r#"{{"floor p50":{p50},"floor p99":{p99},"floor fanout":{fanout},"floor join1000":{joins}}}"#);
 }
