@@ -110,6 +110,11 @@ impl Member {
     pub fn lease(&self) -> LeaseId {
         self.0.lease
     }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn encoded_size(&self) -> usize {
+        state::encoding::Encode::to_bytes(&self.0).len()
+    }
 }
 
 impl std::fmt::Debug for Member {

@@ -12,11 +12,13 @@ use futures_util::{StreamExt, stream};
 use serde_json::json;
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::LazyLock;
 use std::time::Duration;
 use tokio::sync::watch;
 
 const KEPT_BYTES: usize = 16 << 20;
+/// About what a member takes besides its fields' contents, in memory or as JSON.
+const MEMBER_BYTES: usize = 512;
 /// What a listener takes at a time, and so about what a slow one holds.
 const STEP_BYTES: usize = 64 << 10;
 
@@ -29,10 +31,28 @@ pub struct Log {
     master: Option<Event>,
     /// What `members` and `master` stand for.
     revision: Revision,
-    events: VecDeque<(Cursor, Arc<str>)>,
+    events: VecDeque<Kept>,
     bytes: usize,
     /// It has every event after this. Absent until the first contents have come.
     floor: Option<Cursor>,
+}
+
+struct Kept {
+    place: Cursor,
+    bytes: usize,
+    json: LazyLock<String, Box<dyn FnOnce() -> String + Send>>,
+}
+
+impl Kept {
+    /// Members come and go by the thousand, mostly with no one listening, so they are rendered only on demand.
+    fn new(place: Cursor, event: Event) -> Self {
+        let estimate = match &event {
+            Event::Joined(member) | Event::Left(member) => Some(MEMBER_BYTES + member.encoded_size()),
+            _ => None,
+        };
+        let json = LazyLock::new(Box::new(move || event.to_json().to_string()) as Box<dyn FnOnce() -> String + Send>);
+        Self { place, bytes: estimate.unwrap_or_else(|| json.len()), json }
+    }
 }
 
 /// Keeps the journal and the timeline.
@@ -62,12 +82,10 @@ impl Log {
             return;
         }
         for (place, event) in Cursor::number(revision, events) {
-            let json = event.to_json().to_string();
-            self.bytes += json.len();
-            self.events.push_back((place, json.into()));
+            self.bytes += self.events.push_back_mut(Kept::new(place, event)).bytes;
         }
-        while let Some((place, json)) = self.events.pop_front_if(|_| self.bytes > KEPT_BYTES) {
-            (self.bytes, self.floor) = (self.bytes - json.len(), Some(place));
+        while let Some(Kept { place, bytes, .. }) = self.events.pop_front_if(|_| self.bytes > KEPT_BYTES) {
+            (self.bytes, self.floor) = (self.bytes - bytes, Some(place));
         }
     }
 
@@ -122,8 +140,8 @@ impl Listener {
             return Some(log.contents(self.cursor.replace(end).is_some()));
         };
         let (mut step, mut bytes) = (Vec::new(), 0);
-        for (place, json) in log.events.range(log.events.partition_point(|(place, _)| *place <= cursor)..) {
-            step.push(place.event(json));
+        for Kept { place, json, .. } in log.events.range(log.events.partition_point(|kept| kept.place <= cursor)..) {
+            step.push(place.event(json.as_str()));
             (self.cursor, bytes) = (Some(*place), bytes + json.len());
             if bytes >= STEP_BYTES {
                 break;
