@@ -133,7 +133,7 @@ impl Context {
         }
     }
 
-    /// A batch or a round has begun.
+    /// A batch has begun, or reads have come.
     pub fn beat(&mut self) {
         self.rhythm.beat(self.now, self.tuning.busy_poll);
     }

@@ -60,7 +60,6 @@ impl Follower {
         // A connection of the master's previous attempt may still deliver one.
         self.control = self.control.max(Some(conn));
         context.round_trip.sample(self.round_trip);
-        context.beat();
         self.commit(context, committed);
     }
 

@@ -1,4 +1,4 @@
-//! Whether batches and rounds come so close together that the next is worth waiting up for.
+//! Whether batches and reads come so close together that the next is worth waiting up for.
 
 use crate::state::Time;
 use std::time::Duration;

@@ -124,6 +124,10 @@ impl Master {
                 }
             }
             Message::Confirm { id, renewals, lost } => {
+                // Idle members renew too, so only what can be nothing but reads counts.
+                if renewals.is_empty() && lost.is_empty() {
+                    context.beat();
+                }
                 lost.into_iter().for_each(|lease| self.leases.connection_lost(context, lease, conn));
                 self.rounds.wait(Waiter::Confirm { conn, id, renewals });
             }

@@ -4,7 +4,7 @@
 //! its syncs and wake-ups, and the master most of its sends. If the usual quorum is slow, the rest step in at that pace.
 
 use super::super::context::Context;
-use crate::state::{Change, Draft, Position, Time};
+use crate::state::{Change, Diff, Draft, Position, Time};
 
 /// A larger batch is worth a sync of its own.
 const SMALL_BYTES: usize = 32 << 10;
@@ -19,16 +19,20 @@ pub struct Pace {
     run_ends: Time,
     /// When to release what is held back, if anything is.
     due: Option<Time>,
+    held_bytes: usize,
 }
 
 impl Pace {
     pub fn published(&mut self, context: &Context, position: Position, draft: &Draft) {
         let later = context.now + context.tuning.replication_delay;
         let is_in_run = context.now < std::mem::replace(&mut self.run_ends, later);
-        if is_in_run && draft.bytes() < SMALL_BYTES && draft.changes().iter().all(may_wait) {
+        self.held_bytes += draft.bytes() + size_of::<Diff>();
+        // Whoever falls behind the history needs a snapshot.
+        let has_room = self.held_bytes < context.tuning.history_bytes / 4;
+        if is_in_run && has_room && draft.bytes() < SMALL_BYTES && draft.changes().iter().all(may_wait) {
             self.due.get_or_insert(later);
         } else {
-            (self.accepted, self.committed, self.due) = (position, position, None);
+            self.release_through(position);
         }
     }
 
@@ -38,10 +42,18 @@ impl Pace {
             return false;
         }
         context.count("batches_bunched");
-        self.accepted = context.ledger.accepted().position();
-        self.committed = self.committed.max(context.ledger.base().position());
-        self.due = (self.committed < self.accepted).then_some(context.now + context.tuning.replication_delay);
+        let (committed, delay) =
+            (self.committed.max(context.ledger.base().position()), context.tuning.replication_delay);
+        self.release_through(context.ledger.accepted().position());
+        // The news of a commit that is still to come can go with the next bunch.
+        if committed < self.accepted && !delay.is_zero() {
+            (self.committed, self.due) = (committed, Some(context.now + delay));
+        }
         true
+    }
+
+    fn release_through(&mut self, position: Position) {
+        (self.accepted, self.committed, self.due, self.held_bytes) = (position, position, None, 0);
     }
 
     pub fn deadline(&self) -> Time {

@@ -44,7 +44,6 @@ impl Rounds {
         let is_late = context.now >= self.deadline();
         if is_tick || is_late || (is_wanted && self.confirmed == self.started) {
             (self.started, self.widen_at) = (self.started + 1, None);
-            context.beat();
             let asked = (!is_tick).then(|| self.choose_voters(context, links, is_late));
             links.send_heartbeats(context, self.started, asked.as_deref());
             self.count(context, links);

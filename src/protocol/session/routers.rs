@@ -137,8 +137,9 @@ impl Routers {
     }
 
     /// The session's first connection, until it is answered. What is sent right behind its handshake saves a round trip.
+    /// With more than one seed another might win, and a join would then be left behind on this one.
     pub fn first_dial(&self) -> Option<ConnId> {
-        self.dials.first().filter(|_| self.dial_count == 1).map(|dial| dial.conn)
+        self.dials.first().filter(|_| self.dial_count == 1 && self.seeds.len() == 1).map(|dial| dial.conn)
     }
 
     pub fn seeds(&mut self, news: SeedNews) {

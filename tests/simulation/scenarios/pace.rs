@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quorate::protocol::Notice;
-use quorate::wire::Operation;
+use quorate::wire::{Operation, SettingChange};
 
 use super::{scenario, with_setting};
 use crate::sim::{PATIENCE, Sim};
@@ -138,6 +138,20 @@ fn a_follower_is_not_held_back_while_anyone_waits_for_it() {
             }
         }
         sim.finish();
+    });
+}
+
+#[test]
+fn no_one_is_held_back_beyond_the_history() {
+    scenario(|seed| {
+        let mut sim = cluster(seed, 3, DELAY);
+        let master = sim.master().unwrap();
+        let change = SettingChange { transient: false, key: "cluster.history_size".into(), value: Some("1kb".into()) };
+        let ticket = sim.call(master, PATIENCE, |_| Operation::Configure(vec![change]));
+        sim.succeeds(ticket, AT_ONCE);
+        let before = sim.world.counter("snapshots_sent");
+        (0..5).for_each(|_| sim.run_of_writes(master));
+        assert_eq!(sim.world.counter("snapshots_sent"), before);
     });
 }
 
