@@ -221,4 +221,4 @@ SCENARIOS: dict[str, Scenario] = {
     "fill": fill,
 }
 # These take several samples by themselves.
-ONCE = {"idle", "fanout", "join", "expire", "fill"}
+ONCE = {"idle", "expire", "fill"}
