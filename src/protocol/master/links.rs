@@ -85,6 +85,15 @@ impl Link {
         self.line.as_ref()?.replica.as_ref()
     }
 
+    fn replica_mut(&mut self) -> Option<&mut Replica> {
+        self.line.as_mut()?.replica.as_mut()
+    }
+
+    /// Its replica, if this is its present data connection.
+    fn replica_on(&mut self, conn: ConnId) -> Option<&mut Replica> {
+        self.line.as_mut().filter(|line| line.data == conn)?.replica.as_mut()
+    }
+
     pub fn is_alive(&self, context: &Context) -> bool {
         let round_trip = self.round_trip.get().max(context.round_trip.get());
         self.heard.is_some_and(|heard| context.now < heard + context.tuning.silence_limit(round_trip))
@@ -248,7 +257,7 @@ impl Links {
     }
 
     pub fn heard(&mut self, context: &mut Context, conn: ConnId, term: Term, round: u64, storing: bool) {
-        let Some(link) = self.by_conn.get(&conn).and_then(|id| self.links.get_mut(id)) else { return };
+        let Some(link) = self.link_of(conn) else { return };
         let Some(line) = &mut link.line else { return };
         (link.heard, line.active, link.echo) = (Some(context.now), context.now, link.echo.max(round));
         link.is_new = false;
@@ -266,10 +275,11 @@ impl Links {
 
     /// `base` is absent if its states are of no use here. Says whether this is the answer that a link waited for.
     pub fn follows(&mut self, context: &mut Context, conn: ConnId, accepted: Position, base: Option<Position>) -> bool {
-        let Some(link) = self.by_conn.get(&conn).and_then(|id| self.links.get_mut(id)) else { return false };
+        let round = self.round;
+        let Some(link) = self.link_of(conn) else { return false };
         link.retry = Duration::ZERO;
         // The follower learns from this which connection is for control.
-        heartbeat(context, link, self.round);
+        heartbeat(context, link, round);
         self.drive(context, conn, |replica, now| replica.follows(accepted, base, now))
     }
 
@@ -287,18 +297,16 @@ impl Links {
 
     /// Says whether it is a follower's present data connection.
     pub fn data_arrived(&mut self, context: &Context, conn: ConnId) -> bool {
-        let replica =
-            self.line_of(conn).filter(|(_, line)| line.data == conn).and_then(|(_, line)| line.replica.as_mut());
+        let replica = self.link_of(conn).and_then(|link| link.replica_on(conn));
         replica.map(|replica| replica.heard(context.now)).is_some()
     }
 
     fn drive(&mut self, context: &mut Context, conn: ConnId, step: impl FnOnce(&mut Replica, Time)) -> bool {
-        let Some(link) = self.by_conn.get(&conn).and_then(|id| self.links.get_mut(id)) else { return false };
-        let line = link.line.as_mut().filter(|line| line.data == conn);
-        let Some(replica) = line.and_then(|line| line.replica.as_mut()) else { return false };
+        let Some(&id) = self.by_conn.get(&conn) else { return false };
+        let Some(replica) = self.links.get_mut(&id).and_then(|link| link.replica_on(conn)) else { return false };
         replica.heard(context.now);
         step(replica, context.now);
-        replica.send(context, link.peer.id, &self.pace);
+        replica.send(context, id, &self.pace);
         true
     }
 
@@ -308,7 +316,7 @@ impl Links {
     }
 
     pub fn committed(&mut self, position: Position) {
-        let replicas = self.links.values_mut().filter_map(|link| link.line.as_mut()?.replica.as_mut());
+        let replicas = self.links.values_mut().filter_map(Link::replica_mut);
         replicas.for_each(|replica| replica.was_in_quorum = replica.stored() >= position);
         self.has_news = true;
     }
@@ -320,7 +328,7 @@ impl Links {
     pub fn replicate(&mut self, context: &mut Context) {
         if std::mem::take(&mut self.has_news) | self.pace.release(context) {
             for (&id, link) in &mut self.links {
-                if let Some(replica) = link.line.as_mut().and_then(|line| line.replica.as_mut()) {
+                if let Some(replica) = link.replica_mut() {
                     replica.send(context, id, &self.pace);
                 }
             }
@@ -392,8 +400,12 @@ impl Links {
         }
     }
 
+    fn link_of(&mut self, conn: ConnId) -> Option<&mut Link> {
+        self.links.get_mut(self.by_conn.get(&conn)?)
+    }
+
     fn line_of(&mut self, conn: ConnId) -> Option<(&mut Peer, &mut Line)> {
-        let link = self.links.get_mut(self.by_conn.get(&conn)?)?;
+        let link = self.link_of(conn)?;
         Some((&mut link.peer, link.line.as_mut()?))
     }
 }

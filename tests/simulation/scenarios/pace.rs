@@ -35,8 +35,13 @@ impl Sim {
         self.succeeds(ticket, limit);
     }
 
+    /// By how many revisions the state that a server shows is behind.
+    fn lag(&self, host: HostId) -> u64 {
+        self.revision().0 - self.world.hosts[host].node().unwrap().state().unwrap().revision().0
+    }
+
     fn is_current(&self, host: HostId) -> bool {
-        self.world.hosts[host].node().unwrap().state().unwrap().revision() == self.revision()
+        self.lag(host) == 0
     }
 
     /// The followers and how many messages each sent during `work`, the quietest first.
@@ -52,10 +57,9 @@ impl Sim {
     /// Writes until this moment is in a run, and gives a follower that is being held back.
     fn laggard(&mut self) -> HostId {
         let (master, others) = self.roles();
-        let stored = |sim: &Self, host: HostId| sim.world.hosts[host].node().unwrap().state().unwrap().revision().0;
         for _ in 0..RUN {
             self.write(master, "k/a", 2 * DELAY);
-            if let Some(&host) = others.iter().find(|&&host| stored(self, host) + 5 == self.revision().0) {
+            if let Some(&host) = others.iter().find(|&&host| self.lag(host) == 5) {
                 return host;
             }
         }
