@@ -11,6 +11,8 @@ use std::{fs::File, thread};
 
 const RECORD: usize = 300;
 const ROUNDS: usize = 4000;
+const PACED_ROUNDS: usize = 2000;
+const PACE: Duration = Duration::from_millis(1);
 
 fn pair(listener: &TcpListener) -> (TcpStream, TcpStream) {
     let near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
@@ -26,13 +28,14 @@ fn percentiles(mut times: Vec<Duration>) -> [f64; 2] {
     [50, 99].map(|rank| times[times.len() * rank / 100].as_secs_f64() * 1e3)
 }
 
-/// A caller, a leader, and three logs that sync side by side; the leader answers after two.
-fn replicated_write(listener: &TcpListener, dir: &str) -> [f64; 2] {
+/// A caller, a leader, and three logs that sync side by side; the leader answers after two. Gives the function that
+/// makes one write.
+fn replicated_log(listener: &TcpListener, dir: &str, rounds: usize) -> impl FnMut() + use<> {
     let (synced, acks) = mpsc::channel();
     let mut voters = Vec::new();
     for i in 0..3 {
         let log = File::create(format!("{dir}/floor-{i}")).unwrap();
-        for page in 0..ROUNDS * RECORD / 4096 + 1 {
+        for page in 0..rounds * RECORD / 4096 + 1 {
             log.write_all_at(&[0; 4096], page as u64 * 4096).unwrap();
         }
         log.sync_all().unwrap();
@@ -40,7 +43,7 @@ fn replicated_write(listener: &TcpListener, dir: &str) -> [f64; 2] {
         voters.push(near);
         thread::spawn(move || {
             let mut record = [0; RECORD];
-            for round in 0..ROUNDS {
+            for round in 0..rounds {
                 far.read_exact(&mut record).unwrap();
                 log.write_all_at(&record, (round * RECORD) as u64).unwrap();
                 log.sync_data().unwrap();
@@ -51,20 +54,45 @@ fn replicated_write(listener: &TcpListener, dir: &str) -> [f64; 2] {
     let (mut caller, mut leader) = pair(listener);
     thread::spawn(move || {
         let mut record = [0; RECORD];
-        for round in 0..ROUNDS {
+        for round in 0..rounds {
             leader.read_exact(&mut record).unwrap();
             voters.iter_mut().for_each(|voter| voter.write_all(&record).unwrap());
             acks.iter().filter(|&acked| acked == round).nth(1);
             leader.write_all(&[1]).unwrap();
         }
     });
-    let write = |_| {
-        let start = Instant::now();
+    move || {
         caller.write_all(&[1; RECORD]).unwrap();
         caller.read_exact(&mut [0]).unwrap();
+    }
+}
+
+fn one_writer(mut write: impl FnMut()) -> [f64; 2] {
+    let round = |_| {
+        let start = Instant::now();
+        write();
         start.elapsed()
     };
-    percentiles((0..ROUNDS).map(write).collect())
+    percentiles((0..ROUNDS).map(round).collect())
+}
+
+/// As in the load generator, another thread keeps the pace, and a write is timed from when it was due. Unlike there, a
+/// write that is late holds up the next, so that one is timed from when it was free to go.
+fn paced_writer(mut write: impl FnMut()) -> [f64; 2] {
+    let (start, (due, plan)) = (Instant::now(), mpsc::channel());
+    thread::spawn(move || {
+        for time in (0..PACED_ROUNDS as u32).map(|turn| start + PACE * turn) {
+            thread::sleep(time.saturating_duration_since(Instant::now()));
+            due.send(time).unwrap();
+        }
+    });
+    let mut free = start;
+    let round = |planned: Instant| {
+        write();
+        let began = planned.max(std::mem::replace(&mut free, Instant::now()));
+        free - began
+    };
+    percentiles(plan.iter().map(round).collect())
 }
 
 /// One thread writes to 1,000 sockets while another reads them.
@@ -111,10 +139,13 @@ fn joins(listener: &TcpListener) -> [f64; 2] {
 
 fn main() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let [p50, p99] = replicated_write(&listener, &std::env::args().nth(1).expect("a directory"));
+    let dir = std::env::args().nth(1).expect("a directory");
+    let [p50, p99] = one_writer(replicated_log(&listener, &dir, ROUNDS));
+    let [paced_p50, paced_p99] = paced_writer(replicated_log(&listener, &dir, PACED_ROUNDS));
     let [fanout, _] = fan_out(&listener);
     // SAFETY: it only lengthens the queue of a socket that is open.
     unsafe { libc::listen(listener.as_raw_fd(), 1024) };
     let [joins, _] = joins(&listener);
-    println!(r#"{{"floor p50":{p50},"floor p99":{p99},"floor fanout":{fanout},"floor join1000":{joins}}}"#);
+    print!(r#"{{"floor p50":{p50},"floor p99":{p99},"floor paced p50":{paced_p50},"floor paced p99":{paced_p99},"#);
+    println!(r#""floor fanout":{fanout},"floor join1000":{joins}}}"#);
 }
