@@ -8,7 +8,7 @@ use super::placement::Duties;
 use super::state::State;
 use super::subscription::Inbox;
 use crate::protocol::{Command, Membership, Notice, Ticket};
-use crate::runtime::{Address, Observer, Recipient, clock};
+use crate::runtime::{Address, Observer, Recipient, Wakeups, clock};
 use crate::state::{ClusterState, LeaseId, NodeId, Refusal, Text, Token};
 use crate::wire::Report;
 use arc_swap::ArcSwap;
@@ -150,11 +150,11 @@ fn each(listeners: &Mutex<Vec<Weak<Inbox>>>, tell: impl Fn(&Inbox)) {
 }
 
 impl Observer for Arc<Shared> {
-    fn observe(&mut self, notice: Notice) {
+    fn observe(&mut self, notice: Notice, wakeups: &Arc<Wakeups>) {
         match notice {
             Notice::State(state) => {
                 self.state.store(state.clone());
-                each(&self.state_listeners, |inbox| inbox.hear(Notice::State(state.clone())));
+                each(&self.state_listeners, |inbox| inbox.hear_quietly(Notice::State(state.clone()), wakeups));
             }
             Notice::Master(master) => self.master.store(master.map_or(0, |master| master.id.0.0), Ordering::Release),
             Notice::LeaseValid { lease, until } => {
@@ -169,14 +169,14 @@ impl Observer for Arc<Shared> {
                 let tenure = lock(&self.tenures).remove(&lease);
                 tenure.iter().for_each(|tenure| tenure.lose());
             }
-            Notice::Connected => self.ready.raise(Ok(())),
+            Notice::Connected => self.ready.raise_quietly(Ok(()), Some(wakeups)),
             Notice::Membership(change) => {
                 match change {
                     Membership::Joined(lease) => self.own_lease.store(lease.0, Ordering::Release),
                     Membership::Expired => self.own_lease.store(0, Ordering::Release),
                     Membership::Suspended | Membership::Resumed => {}
                 }
-                self.ready.raise(Ok(()));
+                self.ready.raise_quietly(Ok(()), Some(wakeups));
                 each(&self.membership_listeners, |inbox| inbox.hear(Notice::Membership(change)));
             }
             _ => {}

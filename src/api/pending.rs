@@ -2,7 +2,7 @@
 
 use super::error::{Error, ErrorKind, Result};
 use crate::protocol::{Notice, Ticket};
-use crate::runtime::Recipient;
+use crate::runtime::{Recipient, Sleeper, Wakeups};
 use crate::wire::Outcome;
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -29,7 +29,7 @@ pub(crate) type Reply = Option<Notice>;
 
 /// Holds one result until it is taken.
 #[derive(Default)]
-pub(crate) struct Slot(Mutex<(Option<Result<Reply>>, Option<Waker>)>);
+pub(crate) struct Slot(Mutex<(Option<Result<Reply>>, Sleeper)>);
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -37,20 +37,32 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Slot {
     pub fn fill(&self, result: Result<Reply>) {
+        self.fill_quietly(result, None);
+    }
+
+    fn fill_quietly(&self, result: Result<Reply>, wakeups: Option<&Arc<Wakeups>>) {
         let mut slot = lock(&self.0);
         slot.0 = Some(result);
-        let waker = slot.1.take();
+        let waker = slot.1.rouse(wakeups);
         drop(slot);
         waker.into_iter().for_each(Waker::wake);
     }
 }
 
+fn reply(notice: Notice) -> Result<Reply> {
+    match notice {
+        Notice::Done(_, Err(failure)) => Err(Error::failed(failure)),
+        notice => Ok(Some(notice)),
+    }
+}
+
 impl Recipient for Slot {
     fn hear(&self, notice: Notice) {
-        self.fill(match notice {
-            Notice::Done(_, Err(failure)) => Err(Error::failed(failure)),
-            notice => Ok(Some(notice)),
-        });
+        self.fill(reply(notice));
+    }
+
+    fn hear_quietly(&self, notice: Notice, wakeups: &Arc<Wakeups>) {
+        self.fill_quietly(reply(notice), Some(wakeups));
     }
 
     fn ring(&self) {
@@ -72,10 +84,14 @@ type Waiting = Vec<Arc<Slot>>;
 impl Signal {
     /// Only the first counts.
     pub fn raise(&self, result: Result<()>) {
+        self.raise_quietly(result, None);
+    }
+
+    pub fn raise_quietly(&self, result: Result<()>, wakeups: Option<&Arc<Wakeups>>) {
         let mut signal = lock(&self.0);
         let (result, waiting) = (signal.0.get_or_insert(result).clone(), std::mem::take(&mut signal.1));
         drop(signal);
-        waiting.iter().for_each(|slot| slot.fill(result.clone().map(|()| None)));
+        waiting.iter().for_each(|slot| slot.fill_quietly(result.clone().map(|()| None), wakeups));
     }
 
     pub fn is_raised(&self) -> bool {
@@ -125,10 +141,12 @@ impl<T> Future for Pending<T> {
             Inner::Slot(slot, finish) => {
                 let mut slot = lock(&slot.0);
                 let Some(result) = slot.0.take() else {
-                    slot.1 = Some(context.waker().clone());
+                    slot.1 = Sleeper::new(context.waker());
                     return Poll::Pending;
                 };
+                let sleeper = std::mem::take(&mut slot.1);
                 drop(slot);
+                sleeper.wake_the_rest();
                 Poll::Ready(result.and_then(finish.take().expect("a slot is filled once")))
             }
         }

@@ -4,7 +4,7 @@ use super::error::{Error, Result};
 use super::handle::Handle;
 use super::pending::{Pending, block_on, lock, next};
 use crate::protocol::{Command, Notice, Ticket, WINDOW, Wish};
-use crate::runtime::Recipient;
+use crate::runtime::{Recipient, Sleeper, Wakeups};
 use futures_core::Stream;
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -42,22 +42,20 @@ pub(crate) struct Inbox(Mutex<Queue>);
 struct Queue {
     notices: VecDeque<Notice>,
     end: Option<Result<()>>,
-    waker: Option<Waker>,
+    sleeper: Sleeper,
 }
 
 impl Inbox {
-    fn change(&self, change: impl FnOnce(&mut Queue)) {
+    fn change(&self, wakeups: Option<&Arc<Wakeups>>, change: impl FnOnce(&mut Queue)) {
         let mut queue = lock(&self.0);
         change(&mut queue);
-        let waker = queue.waker.take();
+        let waker = queue.sleeper.rouse(wakeups);
         drop(queue);
         waker.into_iter().for_each(Waker::wake);
     }
-}
 
-impl Recipient for Inbox {
-    fn hear(&self, notice: Notice) {
-        self.change(|queue| match (notice, queue.notices.back_mut()) {
+    fn add(&self, notice: Notice, wakeups: Option<&Arc<Wakeups>>) {
+        self.change(wakeups, |queue| match (notice, queue.notices.back_mut()) {
             (Notice::Done(_, result), _) => queue.end = Some(result.map(drop).map_err(Error::failed)),
             // Updates without changes cost nothing, so only merging them keeps their number bounded.
             (Notice::Update(_, new), Some(Notice::Update(_, last)))
@@ -73,10 +71,20 @@ impl Recipient for Inbox {
             }
         });
     }
+}
+
+impl Recipient for Inbox {
+    fn hear(&self, notice: Notice) {
+        self.add(notice, None);
+    }
+
+    fn hear_quietly(&self, notice: Notice, wakeups: &Arc<Wakeups>) {
+        self.add(notice, Some(wakeups));
+    }
 
     fn abandon(&self, was_started: bool) {
         let end = if was_started { Ok(()) } else { Err(Error::closed()) };
-        self.change(|queue| queue.end = queue.end.take().or(Some(end)));
+        self.change(None, |queue| queue.end = queue.end.take().or(Some(end)));
     }
 }
 
@@ -141,7 +149,9 @@ impl<T> Stream for Subscription<T> {
             let mut queue = lock(&this.inbox.0);
             let step = match (queue.notices.pop_front(), &queue.end) {
                 (Some(notice), _) => {
+                    let sleeper = std::mem::take(&mut queue.sleeper);
                     drop(queue);
+                    sleeper.wake_the_rest();
                     this.credit(&notice);
                     (this.translate)(notice, &mut this.ready)
                 }
@@ -150,7 +160,7 @@ impl<T> Stream for Subscription<T> {
                     end.clone()
                 }
                 (None, None) => {
-                    queue.waker = Some(context.waker().clone());
+                    queue.sleeper = Sleeper::new(context.waker());
                     return Poll::Pending;
                 }
             };

@@ -3,6 +3,7 @@
 use super::disk::DiskThread;
 use super::listener::{Limits, Listener};
 use super::stream::Security;
+use super::wakeups::Wakeups;
 use crate::protocol::{Command, ConnId, Machine, Notice, Ticket};
 use crate::seeds::Lookup;
 use crate::state::{Refusal, Text, Time};
@@ -17,6 +18,11 @@ use std::sync::{Arc, Weak};
 pub trait Recipient: Send + Sync {
     fn hear(&self, notice: Notice);
 
+    /// Like `hear`, but it may leave the waking of its task to the loop.
+    fn hear_quietly(&self, notice: Notice, _wakeups: &Arc<Wakeups>) {
+        self.hear(notice);
+    }
+
     /// The time that it asked for has come.
     fn ring(&self) {}
 
@@ -26,7 +32,7 @@ pub trait Recipient: Send + Sync {
 
 /// Gets the notices that carry no ticket, on the loop.
 pub trait Observer: Send {
-    fn observe(&mut self, notice: Notice);
+    fn observe(&mut self, notice: Notice, wakeups: &Arc<Wakeups>);
 
     /// The guest has stopped and its sockets are closed: as it was told to, refused by the cluster, or by a fault.
     fn ended(&mut self, how: Result<Option<Refusal>, String>);
@@ -147,10 +153,10 @@ impl Guest {
         }
     }
 
-    pub(super) fn observe(&mut self, notice: Notice) {
+    pub(super) fn observe(&mut self, notice: Notice, wakeups: &Arc<Wakeups>) {
         match notice {
             Notice::Stopped(refusal) => drop(self.ending.get_or_insert(Ok(refusal))),
-            _ => self.observer.observe(notice),
+            _ => self.observer.observe(notice, wakeups),
         }
     }
 }

@@ -98,8 +98,9 @@ impl EventLoop {
         let (sleeper, thread, turns, busy_micros) = Default::default();
         let event_loop =
             Self(Arc::new(Mailbox { inbox, waker, sleeper, guests: AtomicU64::new(1), thread, turns, busy_micros }));
-        let core = Box::new(Loop::new(poll.registry().try_clone()?, event_loop.clone()));
-        let thread = thread::Builder::new().name("quorate-loop".into()).spawn(move || core.run(poll))?;
+        let (registry, handle) = (poll.registry().try_clone()?, event_loop.clone());
+        let run = move || Box::new(Loop::new(registry, handle)).run(poll);
+        let thread = thread::Builder::new().name("quorate-loop".into()).spawn(run)?;
         event_loop.0.thread.get_or_init(|| thread.thread().id());
         Ok(event_loop.address(0))
     }

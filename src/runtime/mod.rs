@@ -11,8 +11,10 @@ mod side_thread;
 mod stream;
 #[cfg(feature = "tls")]
 pub mod tls;
+mod wakeups;
 
 pub use guest::{Guest, Hosting, Observer, Recipient};
 pub use listener::{Limits, bind};
 pub use mailbox::{Address, EventLoop};
 pub use stream::Security;
+pub use wakeups::{Sleeper, Wakeups};

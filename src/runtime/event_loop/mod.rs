@@ -13,6 +13,7 @@ use super::guest::{ByCounter, Guest, Hosting, Recipient};
 use super::listener::Listener;
 use super::mailbox::{EVERYONE, EventLoop, Mail};
 use super::side_thread::{self, OddJob};
+use super::wakeups::Wakeups;
 use crate::protocol::disk::Store;
 use crate::protocol::{Command, Effect, Input, Notice, SeedNews};
 use crate::seeds::Finding;
@@ -60,6 +61,7 @@ pub struct Loop {
     /// These wait until the sockets have been written: a thread that is woken may take this one's place on the core.
     stores: Vec<(u64, u64, Store)>,
     notices: Vec<(Arc<dyn Recipient>, Notice)>,
+    wakeups: Arc<Wakeups>,
     /// How many more calls are expected, and until when.
     burst: (usize, Time),
     odd_jobs: Vec<OddJob>,
@@ -88,6 +90,7 @@ impl Loop {
             mail: Vec::new(),
             stores: Vec::new(),
             notices: Vec::new(),
+            wakeups: Wakeups::for_this_thread(),
             burst: (0, Time::default()),
             odd_jobs: Vec::new(),
             side_thread: None,

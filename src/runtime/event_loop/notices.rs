@@ -15,8 +15,14 @@ impl Loop {
         | Notice::Granted { ticket, .. }
         | Notice::Leased(ticket, _)) = notice
         else {
-            self.hand_over_notices();
-            return self.guests.get_mut(&id).map_or((), |guest| guest.observe(notice));
+            self.tell_recipients();
+            if let Some(guest) = self.guests.get_mut(&id) {
+                guest.observe(notice, &self.wakeups);
+            }
+            if self.wakeups.count() >= BUNCH {
+                self.wakeups.wake_all();
+            }
+            return;
         };
         let Some(recipient) = self.guests.get_mut(&id).and_then(|guest| guest.recipient(ticket, &notice)) else {
             return;
@@ -36,10 +42,15 @@ impl Loop {
     }
 
     pub(super) fn hand_over_notices(&mut self) {
+        self.tell_recipients();
+        self.wakeups.wake_all();
+    }
+
+    fn tell_recipients(&mut self) {
         let results = self.notices.iter().filter(|(_, notice)| !matches!(notice, Notice::Update(..))).count();
         if results > 0 {
             self.burst = (self.burst.0 + results, clock::now() + BURST_PATIENCE);
         }
-        self.notices.drain(..).for_each(|(recipient, notice)| recipient.hear(notice));
+        self.notices.drain(..).for_each(|(recipient, notice)| recipient.hear_quietly(notice, &self.wakeups));
     }
 }
