@@ -118,7 +118,7 @@ record! {
         pub timeout: Duration,
         pub operation: Operation,
         /// Makes a write apply at most once, however often it is sent.
-        pub sender: Option<Sender>,
+        pub sender: Option<Box<Sender>>,
     }
 
     #[derive(Copy)]
@@ -265,17 +265,21 @@ impl Transaction {
             );
         }
         let pair = |key, value: &Value| Ok(check_key(key)? + at_most("a value", value.len(), limits::VALUE_BYTES)?);
-        let conditions = self.conditions.iter().map(|condition| match condition {
-            Condition::Revision { key, .. } => check_key(key),
-            Condition::Value { key, value } => pair(key, value),
-            Condition::Fence { lock, .. } => check_name("a lock's name", lock),
-        });
-        let writes = self.writes.iter().map(|write| match write {
-            Write::Put { key, value, .. } => pair(key, value),
-            Write::Delete(key) => check_key(key),
-            Write::DeletePrefix(prefix) => at_most("a prefix", prefix.len(), limits::KEY_BYTES),
-        });
-        let bytes = conditions.chain(writes).sum::<Result<usize, _>>()?;
+        let mut bytes = 0;
+        for condition in &self.conditions {
+            bytes += match condition {
+                Condition::Revision { key, .. } => check_key(key),
+                Condition::Value { key, value } => pair(key, value),
+                Condition::Fence { lock, .. } => check_name("a lock's name", lock),
+            }?;
+        }
+        for write in &self.writes {
+            bytes += match write {
+                Write::Put { key, value, .. } => pair(key, value),
+                Write::Delete(key) => check_key(key),
+                Write::DeletePrefix(prefix) => at_most("a prefix", prefix.len(), limits::KEY_BYTES),
+            }?;
+        }
         Ok(at_most("a transaction", bytes, limits::TRANSACTION_BYTES)? + count * size_of::<Write>())
     }
 }
@@ -314,6 +318,7 @@ fn check_lease(length: Duration) -> Result<(), Refusal> {
     Err(Reason::Invalid.because(format_args!("a lease must last from {shortest:?} to {longest:?}, not {length:?}")))
 }
 
+#[inline]
 fn check_key(key: &Text) -> Result<usize, Refusal> {
     not_empty("a key", at_most("a key", key.len(), limits::KEY_BYTES)?)
 }
@@ -322,15 +327,19 @@ pub fn check_name(what: &str, name: &str) -> Result<usize, Refusal> {
     not_empty(what, at_most(what, name.len(), limits::NAME_BYTES)?)
 }
 
+#[inline]
 fn not_empty(what: &str, bytes: usize) -> Result<usize, Refusal> {
     if bytes > 0 { Ok(bytes) } else { Err(Reason::Invalid.because(format_args!("{what} can't be empty"))) }
 }
 
+#[inline]
 pub fn at_most(what: &str, bytes: usize, limit: usize) -> Result<usize, Refusal> {
-    if bytes <= limit {
-        return Ok(bytes);
-    }
+    if bytes <= limit { Ok(bytes) } else { Err(too_large(what, bytes, limit)) }
+}
+
+#[cold]
+fn too_large(what: &str, bytes: usize, limit: usize) -> Refusal {
     let unit = [(1 << 20, "MiB"), (1 << 10, "KiB")].into_iter().find(|(unit, _)| limit.is_multiple_of(*unit));
     let short = unit.map(|(unit, name)| format!(" ({} {name})", limit / unit)).unwrap_or_default();
-    Err(Reason::TooLarge.because(format_args!("{what} has {bytes} bytes; the limit is {limit}{short}")))
+    Reason::TooLarge.because(format_args!("{what} has {bytes} bytes; the limit is {limit}{short}"))
 }

@@ -22,6 +22,7 @@ fn stamp(version: u64, revision: u64) -> Stamp {
 }
 
 pub fn request(id: u64, operation: Operation, sender: Option<Sender>) -> Message {
+    let sender = sender.map(Box::new);
     Message::Request(Request { id, timeout: Duration::from_secs(5), operation, sender })
 }
 

@@ -88,7 +88,7 @@ impl<'a> Batch<'a> {
         let before = self.draft.changes().len();
         let outcome = match task.work {
             _ if self.context.now > task.deadline => too_late().into(),
-            Work::Request(Request { operation, sender: Some(sender), .. }) => self.run_once(operation, sender),
+            Work::Request(Request { operation, sender: Some(sender), .. }) => self.run_once(operation, *sender),
             Work::Request(request) => self.execute(request.operation, None),
             Work::AddServer(join) => Outcome::Verdict(self.add_member(*join).into()),
             Work::FinishJoin(id) => Outcome::Verdict(self.finish_join(id).into()),

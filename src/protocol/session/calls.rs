@@ -317,8 +317,9 @@ impl Calls {
 impl Call {
     fn attempt(&mut self, id: u64, conn: ConnId, now: Time, lowest_open: u64) -> Request {
         self.sent = Some((conn, now));
+        let retry = self.is_in_doubt;
         let sender =
-            self.number.map(|(credential, number)| Sender { credential, number, lowest_open, retry: self.is_in_doubt });
+            self.number.map(|(credential, number)| Box::new(Sender { credential, number, lowest_open, retry }));
         // The master gives up a little sooner, so that its refusal can still arrive in time.
         Request {
             id,
