@@ -16,9 +16,10 @@ use crate::workload::{Action, Workload};
 use crate::world::{Program, ServerSetup, World, ms};
 
 /// A search of `ENOUGH_SEEDS` fails if it never counts one of these.
-const RARE_PATHS: [&str; 23] = [
+const RARE_PATHS: [&str; 24] = [
     "accepted_states_abandoned",
     "batches_bunched",
+    "batches_held",
     "calls_done",
     "calls_unavailable",
     "calls_unknown",

@@ -11,6 +11,7 @@ mod members;
 mod pace;
 mod placing;
 mod queue;
+mod regroup;
 mod replica;
 mod rounds;
 mod succession;
@@ -32,6 +33,7 @@ use leases::LeaseClock;
 use links::Links;
 use queue::{Answer, Queue, Reply, Work};
 use rand::RngExt;
+use regroup::Regroup;
 use rounds::{Rounds, Waiter};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -43,6 +45,7 @@ const MAX_DISK_BACKLOG: usize = 64 << 20;
 pub struct Master {
     links: Links,
     queue: Queue,
+    regroup: Regroup,
     rounds: Rounds,
     leases: LeaseClock,
     admission: Admission,
@@ -76,6 +79,7 @@ impl Master {
         Self {
             links: Links::new(context, victory.found),
             queue: Queue::default(),
+            regroup: Regroup::default(),
             rounds: Rounds::default(),
             leases: LeaseClock::default(),
             admission: Admission::default(),
@@ -194,6 +198,7 @@ impl Master {
         context.count("commits");
         context.add("commit_micros", (context.now - since).as_micros() as u64);
         self.links.committed(position);
+        self.regroup.committed(context.now, context.now - since, answers.len(), self.queue.len());
         // With no batch to carry the news, it goes first, so that all servers tell their watchers side by side.
         if self.queue.is_empty() {
             self.links.replicate(context);
@@ -264,8 +269,10 @@ impl Master {
             context.now
         } else if self.succession.is_retiring() {
             Time::NEVER
-        } else if voters_changed || !self.queue.is_empty() {
+        } else if voters_changed || self.queue.has_ahead_of_writes() {
             context.now
+        } else if !self.queue.is_empty() {
+            self.regroup.start(self.queue.len()).max(context.now)
         } else if context.ledger.accepted().is_quarantined() {
             self.leases.deadline()
         } else {
@@ -274,6 +281,7 @@ impl Master {
     }
 
     fn publish(&mut self, context: &mut Context) {
+        self.regroup.started(context, self.queue.len());
         let voters = self.next_voters.take().filter(|voters| context.consensus.may_publish(voters).is_ok());
         let voters = voters.unwrap_or_else(|| context.consensus.voters().accepted.clone());
         let mut batch = Batch::new(context, &mut self.leases, &mut self.placer);

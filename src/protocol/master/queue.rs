@@ -104,6 +104,10 @@ impl Queue {
         self.by_priority.iter().all(VecDeque::is_empty)
     }
 
+    pub fn has_ahead_of_writes(&self) -> bool {
+        self.by_priority[..Priority::Normal as usize].iter().any(|tasks| !tasks.is_empty())
+    }
+
     pub fn len(&self) -> usize {
         self.by_priority.iter().map(VecDeque::len).sum()
     }

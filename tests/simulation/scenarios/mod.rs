@@ -6,6 +6,7 @@ mod elections;
 mod identity;
 mod pace;
 mod regressions;
+mod regrouping;
 mod scale;
 mod transfers;
 
@@ -63,6 +64,15 @@ impl Sim {
         sim.heal();
         sim.settle();
         sim
+    }
+
+    /// Gives it the network and the disks of one quick machine.
+    fn speed_up(&mut self) {
+        (self.world.network.latency, self.world.network.jitter) =
+            (Duration::from_micros(50), Duration::from_micros(20));
+        for host in &mut self.world.hosts {
+            (host.sync_time, host.wake_time) = (Duration::from_micros(100), Duration::from_micros(20));
+        }
     }
 
     /// Starts a host that knows only of this server, and waits until it is in place.

@@ -16,10 +16,7 @@ const RUN: u64 = 100;
 
 fn cluster(seed: u64, servers: usize, delay: Duration) -> Sim {
     let mut sim = Sim::formed_with(seed, servers, &with_setting("cluster.replication_delay", &format!("{delay:?}")));
-    (sim.world.network.latency, sim.world.network.jitter) = (Duration::from_micros(50), Duration::from_micros(20));
-    for host in &mut sim.world.hosts {
-        (host.sync_time, host.wake_time) = (Duration::from_micros(100), Duration::from_micros(20));
-    }
+    sim.speed_up();
     // Forming the cluster has hurried everyone.
     sim.run_for(ms(2000));
     sim
