@@ -133,9 +133,9 @@ impl Context {
         }
     }
 
-    /// A batch has begun, or reads have come.
-    pub fn beat(&mut self) {
-        self.rhythm.beat(self.now, self.tuning.busy_poll);
+    /// A batch has begun, or without any transactions, reads have come.
+    pub fn beat(&mut self, transactions: u64) {
+        self.rhythm.beat(self.now, self.tuning.busy_poll, transactions);
     }
 
     pub fn is_disk_stalled(&self) -> bool {

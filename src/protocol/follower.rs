@@ -68,7 +68,7 @@ impl Follower {
         self.heard = context.now;
         match message {
             Message::Publish { diffs, committed } => {
-                context.beat();
+                context.beat(diffs.last().map_or(0, Diff::transactions));
                 self.accept(context, diffs)?;
                 self.commit(context, committed);
             }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 /// This many short gaps make a rhythm, and one long gap takes as many away.
 const ENOUGH: u8 = 4;
+/// A batch with this many transactions is worth twice the wait.
+const MANY: u64 = 8;
 
 #[derive(Default)]
 pub struct Rhythm {
@@ -13,7 +15,8 @@ pub struct Rhythm {
 }
 
 impl Rhythm {
-    pub fn beat(&mut self, now: Time, longest_gap: Duration) {
+    pub fn beat(&mut self, now: Time, busy_poll: Duration, transactions: u64) {
+        let longest_gap = if transactions < MANY { busy_poll } else { 2 * busy_poll };
         self.short_gaps = match now < std::mem::replace(&mut self.next_by, now + longest_gap) {
             true => (self.short_gaps + 1).min(2 * ENOUGH),
             false => self.short_gaps.saturating_sub(ENOUGH),

@@ -76,6 +76,10 @@ impl Diff {
         self.result.position
     }
 
+    pub fn transactions(&self) -> u64 {
+        self.result.revision.0.saturating_sub(self.base_revision.0)
+    }
+
     /// A master publishes only on top of what it has committed, except for the first time in its term.
     pub fn proves_base_committed(&self) -> bool {
         self.base.term == self.position().term && !self.base.is_none()

@@ -130,7 +130,7 @@ impl Master {
             Message::Confirm { id, renewals, lost } => {
                 // Idle members renew too, so only what can be nothing but reads counts.
                 if renewals.is_empty() && lost.is_empty() {
-                    context.beat();
+                    context.beat(0);
                 }
                 lost.into_iter().for_each(|lease| self.leases.connection_lost(context, lease, conn));
                 self.rounds.wait(Waiter::Confirm { conn, id, renewals });
@@ -311,9 +311,9 @@ impl Master {
         let (position, voters) = context.consensus.publish(&voters).expect("checked above, with nothing in flight");
         assert_eq!(voters, draft.state().voters, "a publication carries the master's voters");
         let changes_servers = self.observe(draft.changes());
-        context.beat();
         self.links.published(context, position, &draft);
         let publication = draft.finish(position);
+        context.beat(publication.diff.transactions());
         context.add("tasks_published", answers.len() as u64);
         context.add("bytes_published", publication.diff.body.len() as u64);
         context.store(Store::Accept(vec![publication.diff.clone()]));

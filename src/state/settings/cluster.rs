@@ -26,8 +26,9 @@ settings! {
     /// nor a caller or watcher waits for. It is capped at half of the fault detection's interval, and 0 turns it off.
     CLUSTER_REPLICATION_DELAY: Duration = "cluster.replication_delay", default("3ms"), dynamic(),
         within("0ms", "100ms");
-    /// While batches, or on the master reads, follow each other within this time, a server polls instead of sleeping. That
-    /// cuts their latency, and uses a core that nothing else wants. 0 turns it off, and so does having only one core.
+    /// While batches, or on the master reads, follow each other within this time, a server polls instead of sleeping. A
+    /// batch of 8 or more writes is allowed twice the time. That cuts their latency, and uses a core that nothing else
+    /// wants. 0 turns it off, and so does having only one core.
     CLUSTER_BUSY_POLL: Duration = "cluster.busy_poll", default("750us"), dynamic(), within("0ms", "10ms");
     /// The size of the state past which writes are refused. Deletes always work.
     CLUSTER_MAX_STATE_SIZE: ByteSize = "cluster.max_state_size", default("2gb"), dynamic(), within("1kb", "1tb");

@@ -173,6 +173,14 @@ fn a_server_polls_only_during_a_run() {
         assert!(polls(&sim, master));
         sim.run_for(ms(2));
         assert!(!polls(&sim, master));
+
+        for (writes, is_worth_it) in [(1, false), (16, true)] {
+            for _ in 0..10 {
+                (0..writes).for_each(|_| _ = sim.begin_write(master, "k/a", 0));
+                sim.run_for(ms(1));
+            }
+            assert_eq!(polls(&sim, master), is_worth_it, "{writes} writes each millisecond");
+        }
     });
 }
 
