@@ -21,9 +21,9 @@ class Line:
 LINES = [
     Line("p50", "One writer, median (ms)"),
     Line("bench p50", "The same, from `quorate bench`", against="p50"),
-    Line("floor p50", "Three bare syncs, without polling", against="p50"),
+    Line("floor p50", "Its floor, without polling", against="p50"),
     Line("p99", "One writer, 99th percentile (ms)"),
-    Line("floor p99", "Three bare syncs, without polling", against="p99"),
+    Line("floor p99", "Its floor, without polling", against="p99"),
     Line("paced p50", "At a fixed 1,000 writes a second, median (ms)"),
     Line("floor paced p50", "Its floor", against="paced p50"),
     Line("paced p99", "At that rate, 99th percentile (ms)"),

@@ -28,12 +28,11 @@ fn percentiles(mut times: Vec<Duration>) -> [f64; 2] {
     [50, 99].map(|rank| times[times.len() * rank / 100].as_secs_f64() * 1e3)
 }
 
-/// A caller, a leader, and three logs that sync side by side; the leader answers after two. Gives the function that
-/// makes one write.
+/// A caller, a leader, and the two logs of a quorum, which sync side by side. Gives the function that makes one write.
 fn replicated_log(listener: &TcpListener, dir: &str, rounds: usize) -> impl FnMut() + use<> {
     let (synced, acks) = mpsc::channel();
     let mut voters = Vec::new();
-    for i in 0..3 {
+    for i in 0..2 {
         let log = File::create(format!("{dir}/floor-{i}")).unwrap();
         for page in 0..rounds * RECORD / 4096 + 1 {
             log.write_all_at(&[0; 4096], page as u64 * 4096).unwrap();
@@ -43,21 +42,20 @@ fn replicated_log(listener: &TcpListener, dir: &str, rounds: usize) -> impl FnMu
         voters.push(near);
         thread::spawn(move || {
             let mut record = [0; RECORD];
-            for round in 0..rounds {
-                far.read_exact(&mut record).unwrap();
+            for round in 0.. {
+                let Ok(()) = far.read_exact(&mut record) else { return };
                 log.write_all_at(&record, (round * RECORD) as u64).unwrap();
                 log.sync_data().unwrap();
-                let _ = synced.send(round);
+                let _ = synced.send(());
             }
         });
     }
     let (mut caller, mut leader) = pair(listener);
     thread::spawn(move || {
         let mut record = [0; RECORD];
-        for round in 0..rounds {
-            leader.read_exact(&mut record).unwrap();
+        while leader.read_exact(&mut record).is_ok() {
             voters.iter_mut().for_each(|voter| voter.write_all(&record).unwrap());
-            acks.iter().filter(|&acked| acked == round).nth(1);
+            acks.iter().nth(1);
             leader.write_all(&[1]).unwrap();
         }
     });
@@ -76,8 +74,8 @@ fn one_writer(mut write: impl FnMut()) -> [f64; 2] {
     percentiles((0..ROUNDS).map(round).collect())
 }
 
-/// As in the load generator, another thread keeps the pace, and a write is timed from when it was due. Unlike there, a
-/// write that is late holds up the next, so that one is timed from when it was free to go.
+/// As in the load generator, another thread keeps the pace, and a write is timed from when it was due. All that are
+/// overdue go as one.
 fn paced_writer(mut write: impl FnMut()) -> [f64; 2] {
     let (start, (due, plan)) = (Instant::now(), mpsc::channel());
     thread::spawn(move || {
@@ -86,13 +84,12 @@ fn paced_writer(mut write: impl FnMut()) -> [f64; 2] {
             due.send(time).unwrap();
         }
     });
-    let mut free = start;
-    let round = |planned: Instant| {
+    let round = |first: Instant| {
+        let batch: Vec<_> = [first].into_iter().chain(plan.try_iter()).collect();
         write();
-        let began = planned.max(std::mem::replace(&mut free, Instant::now()));
-        free - began
+        batch.into_iter().map(|planned| planned.elapsed())
     };
-    percentiles(plan.iter().map(round).collect())
+    percentiles(plan.iter().flat_map(round).collect())
 }
 
 /// One thread writes to 1,000 sockets while another reads them.
