@@ -15,6 +15,8 @@ use std::time::{Duration, Instant};
 ///
 /// The call starts when it is made, so many can be in flight at once; those have no order among themselves. Dropping
 /// this does not undo a write, but it does give up an attempt at a lock or a join.
+///
+/// A task's waker is called on the loop's thread, or by another task while it polls one of these or a subscription.
 #[must_use = "the call's error is lost unless it is waited for"]
 pub struct Pending<T>(Inner<T>);
 

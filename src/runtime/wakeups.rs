@@ -10,38 +10,55 @@ use std::thread::{self, ThreadId};
 
 /// The tasks that have had their notices, and have yet to be woken.
 pub struct Wakeups {
-    wakers: Mutex<VecDeque<Waker>>,
+    queue: Mutex<Queue>,
     loop_thread: ThreadId,
+}
+
+#[derive(Default)]
+struct Queue {
+    wakers: VecDeque<Waker>,
+    /// How many have been taken from it so far.
+    taken: u64,
+    /// One task helps at a time, or wakers that poll would nest without bound.
+    is_helped: bool,
 }
 
 /// The task that waits for a recipient. It is kept under that recipient's lock.
 #[derive(Default)]
 pub struct Sleeper {
     waker: Option<Waker>,
-    woken_by: Option<Arc<Wakeups>>,
+    /// Where its waker went, and how many went there before it.
+    queued: Option<(Arc<Wakeups>, u64)>,
 }
 
 impl Wakeups {
     pub(super) fn for_this_thread() -> Arc<Self> {
-        Arc::new(Self { wakers: Mutex::default(), loop_thread: thread::current().id() })
+        Arc::new(Self { queue: Mutex::default(), loop_thread: thread::current().id() })
     }
 
     pub(super) fn count(&self) -> usize {
-        self.wakers().len()
+        self.queue().wakers.len()
     }
 
+    /// One at a time, so that a thread that is held up in a waker keeps no other task waiting.
     pub(super) fn wake_all(&self) {
-        std::iter::from_fn(|| self.wakers().pop_front()).for_each(Waker::wake);
+        std::iter::from_fn(|| self.queue().take()).for_each(Waker::wake);
     }
 
-    fn wakers(&self) -> MutexGuard<'_, VecDeque<Waker>> {
-        self.wakers.lock().unwrap_or_else(PoisonError::into_inner)
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Queue {
+    fn take(&mut self) -> Option<Waker> {
+        self.wakers.pop_front().inspect(|_| self.taken += 1)
     }
 }
 
 impl Sleeper {
     pub fn new(waker: &Waker) -> Self {
-        Self { waker: Some(waker.clone()), woken_by: None }
+        Self { waker: Some(waker.clone()), queued: None }
     }
 
     /// Leaves the waking to a loop. Without one it gives the waker, to be used once the lock has been let go.
@@ -49,20 +66,23 @@ impl Sleeper {
     pub fn rouse(&mut self, wakeups: Option<&Arc<Wakeups>>) -> Option<Waker> {
         let waker = self.waker.take()?;
         let Some(wakeups) = wakeups else { return Some(waker) };
-        wakeups.wakers().push_back(waker);
-        self.woken_by = Some(wakeups.clone());
+        let mut queue = wakeups.queue();
+        self.queued = Some((wakeups.clone(), queue.taken + queue.wakers.len() as u64));
+        queue.wakers.push_back(waker);
         None
     }
 
-    /// The task calls this when it runs, with no lock held.
+    /// The task calls this when it runs, with no lock held. It does nothing if it runs before its own waking, or inside
+    /// it on the loop's thread, since such a task may hold a lock that a waker needs.
     pub fn wake_the_rest(self) {
-        let Some(wakeups) = self.woken_by else { return };
-        let mut wakers = wakeups.wakers();
-        // On the loop's thread it runs inside a waker, which need not expect another.
-        if !wakers.is_empty() && thread::current().id() != wakeups.loop_thread {
-            let rest = std::mem::take(&mut *wakers);
-            drop(wakers);
-            rest.into_iter().for_each(Waker::wake);
+        let Some((wakeups, place)) = self.queued else { return };
+        let mut queue = wakeups.queue();
+        let can_help = !queue.wakers.is_empty() && !queue.is_helped && place < queue.taken;
+        if can_help && thread::current().id() != wakeups.loop_thread {
+            queue.is_helped = true;
+            drop(queue);
+            wakeups.wake_all();
+            wakeups.queue().is_helped = false;
         }
     }
 }
@@ -82,34 +102,37 @@ mod tests {
         }
     }
 
-    /// Three tasks that have had notices, the last one's sleeper, and a way to count how often each was woken.
-    fn roused(wakeups: &Arc<Wakeups>) -> (Sleeper, impl Fn() -> [u32; 3] + use<>) {
+    /// Three tasks that have had notices, of which the loop has woken the first; and how often each has been woken.
+    fn roused(wakeups: &Arc<Wakeups>) -> ([Sleeper; 3], impl Fn() -> [u32; 3] + use<>) {
         let tasks: [Arc<Task>; 3] = Default::default();
-        let [.., last] = tasks.clone().map(|task| {
+        let sleepers = tasks.clone().map(|task| {
             let mut sleeper = Sleeper::new(&task.into());
             (0..2).for_each(|_| assert!(sleeper.rouse(Some(wakeups)).is_none()));
             sleeper
         });
-        (last, move || tasks.each_ref().map(|task| task.0.load(SeqCst)))
+        wakeups.queue().take().unwrap().wake();
+        (sleepers, move || tasks.each_ref().map(|task| task.0.load(SeqCst)))
     }
 
     #[test]
     fn a_task_that_runs_before_the_loop_goes_on_wakes_the_rest_once() {
         let wakeups = Wakeups::for_this_thread();
-        let (sleeper, wakings) = roused(&wakeups);
-        assert_eq!(wakings(), [0; 3]);
-        thread::spawn(|| sleeper.wake_the_rest()).join().unwrap();
-        assert_eq!(wakings(), [1; 3]);
-        wakeups.wake_all();
-        assert_eq!(wakings(), [1; 3]);
+        for _ in 0..2 {
+            let ([first, ..], wakings) = roused(&wakeups);
+            thread::spawn(|| first.wake_the_rest()).join().unwrap();
+            assert_eq!(wakings(), [1; 3]);
+            wakeups.wake_all();
+            assert_eq!(wakings(), [1; 3]);
+        }
     }
 
     #[test]
-    fn the_loop_needs_no_help_and_gets_none_on_its_own_thread() {
+    fn a_task_on_the_loop_or_ahead_of_its_waking_leaves_the_rest_to_the_loop() {
         let wakeups = Wakeups::for_this_thread();
-        let (sleeper, wakings) = roused(&wakeups);
-        sleeper.wake_the_rest();
-        assert_eq!(wakings(), [0; 3]);
+        let ([first, second, _], wakings) = roused(&wakeups);
+        first.wake_the_rest();
+        thread::spawn(|| second.wake_the_rest()).join().unwrap();
+        assert_eq!(wakings(), [1, 0, 0]);
         wakeups.wake_all();
         assert_eq!(wakings(), [1; 3]);
     }
