@@ -19,7 +19,6 @@ use crate::world::{Program, ServerSetup, World, ms};
 const RARE_PATHS: [&str; 24] = [
     "accepted_states_abandoned",
     "batches_bunched",
-    "batches_held",
     "calls_done",
     "calls_unavailable",
     "calls_unknown",
@@ -36,6 +35,7 @@ const RARE_PATHS: [&str; 24] = [
     "members_expired",
     "members_resumed",
     "quorums_lost",
+    "regroupings_tried",
     "snapshots_installed",
     "subscriptions_fell_behind",
     "terms_bumped",

@@ -269,7 +269,7 @@ impl Master {
             context.now
         } else if self.succession.is_retiring() {
             Time::NEVER
-        } else if voters_changed || self.queue.has_ahead_of_writes() {
+        } else if voters_changed || self.queue.is_pressing(context) {
             context.now
         } else if !self.queue.is_empty() {
             self.regroup.start(self.queue.len()).max(context.now)

@@ -104,8 +104,10 @@ impl Queue {
         self.by_priority.iter().all(VecDeque::is_empty)
     }
 
-    pub fn has_ahead_of_writes(&self) -> bool {
-        self.by_priority[..Priority::Normal as usize].iter().any(|tasks| !tasks.is_empty())
+    /// Whether a batch must not wait for more: it would be full, or a task ranks above writes.
+    pub fn is_pressing(&self, context: &Context) -> bool {
+        self.bytes >= context.options.batch_bytes
+            || self.by_priority[..Priority::Normal as usize].iter().any(|tasks| !tasks.is_empty())
     }
 
     pub fn len(&self) -> usize {

@@ -44,7 +44,7 @@ impl Regroup {
 
     pub fn started(&mut self, context: &mut Context, queued: usize) {
         let Some((writers, until)) = self.wait.take() else { return };
-        context.count("batches_held");
+        context.count("regroupings_tried");
         if queued >= writers && context.now <= until {
             self.returns = self.returns.saturating_add(1);
             return;

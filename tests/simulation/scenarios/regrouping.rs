@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use quorate::protocol::Notice;
+use quorate::protocol::{NodeOptions, Notice};
 use quorate::state::Time;
 
 use super::scenario;
@@ -73,28 +73,30 @@ fn writes_that_come_regardless_of_answers_are_seldom_held() {
             };
             let start = sim.world.now;
             arrive_until(&mut sim, start + ms(200));
-            let held = sim.world.counter("batches_held");
+            let held = sim.world.counter("regroupings_tried");
             let (batches, writes) = sim.commits_during(|sim| arrive_until(sim, start + ms(500)));
-            let held = sim.world.counter("batches_held") - held;
-            assert!(writes > batches && 50 * held < batches, "{held} of {batches} batches were held");
+            let held = sim.world.counter("regroupings_tried") - held;
+            assert!(writes > batches && 50 * held < batches, "{held} of {batches} batches waited");
             sim.finish();
         }
     });
 }
 
 #[test]
-fn a_writer_that_does_not_come_back_holds_up_the_others_briefly() {
-    scenario(|seed| {
-        let (mut sim, callers) = cluster(seed, 2);
-        // Those that formed the cluster did not come back either, so the master rests from waiting at first.
-        (0..50).for_each(|_| sim.write(callers[0], "k/c", ms(100)));
-        sim.world.hosts.iter_mut().for_each(|host| host.sync_time = ms(20));
-        sim.begin_write(callers[0], "k/a", 0);
-        sim.run_for(ms(1));
-        let (before, next) = (sim.world.counter("batches_held"), sim.begin_write(callers[1], "k/b", 0));
-        sim.within(ms(100), "the first has committed", |sim| sim.has("k/a"));
-        sim.within(ms(3), "the next has started", |sim| sim.world.counter("batches_held") > before);
-        sim.succeeds(next, ms(100));
-        sim.finish();
-    });
+fn a_writer_that_does_not_come_back_holds_up_a_batch_briefly_and_a_full_one_not_at_all() {
+    for (size, limit) in [(0, ms(3)), (NodeOptions::BATCH_BYTES, Duration::from_micros(500))] {
+        scenario(|seed| {
+            let (mut sim, callers) = cluster(seed, 2);
+            // Those that formed the cluster did not come back either, so the master rests from waiting at first.
+            (0..50).for_each(|_| sim.write(callers[0], "k/c", ms(100)));
+            sim.world.hosts.iter_mut().for_each(|host| host.sync_time = ms(20));
+            sim.begin_write(callers[0], "k/a", 0);
+            sim.run_for(ms(1));
+            let (before, next) = (sim.world.counter("regroupings_tried"), sim.begin_write(callers[1], "k/b", size));
+            sim.within(ms(100), "the first has committed", |sim| sim.has("k/a"));
+            sim.within(limit, "the next has started", |sim| sim.world.counter("regroupings_tried") > before);
+            sim.succeeds(next, ms(100));
+            sim.finish();
+        });
+    }
 }
