@@ -11,7 +11,9 @@ use std::time::Duration;
 
 /// A thread that keeps the core this long is not just passing on a message. A sleeper would have been woken ahead of it.
 const CROWDED_OUT: Duration = Duration::from_millis(1);
-/// After that, polling pauses for this many times as long, which bounds the share of time that is lost.
+/// Once is no more than the system's housekeeping. Twice within this time is a rival.
+const AGAIN_WITHIN: Duration = Duration::from_millis(50);
+/// Polling then pauses for this many times as long, which bounds the share of time that is lost.
 const PAUSE_FACTOR: u32 = 200;
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -19,6 +21,7 @@ pub struct Waiter {
     poll: Poll,
     pub events: Events,
     paused_until: Time,
+    wary_until: Time,
     /// Polling could use up all of a smaller CPU quota.
     has_two_cores: LazyCell<bool>,
 }
@@ -27,7 +30,8 @@ impl Waiter {
     pub fn new(poll: Poll) -> Self {
         let has_two_cores =
             LazyCell::<bool>::new(|| thread::available_parallelism().is_ok_and(|cores| cores.get() > 1));
-        Self { poll, events: Events::with_capacity(1024), paused_until: Time::default(), has_two_cores }
+        let (paused_until, wary_until) = Default::default();
+        Self { poll, events: Events::with_capacity(1024), paused_until, wary_until, has_two_cores }
     }
 
     pub fn wait(&mut self, timeout: Duration, expected_by: Time) -> io::Result<()> {
@@ -38,7 +42,10 @@ impl Waiter {
             self.poll.poll(&mut self.events, Some(Duration::ZERO))?;
             let before = std::mem::replace(&mut now, clock::now());
             if now - before > CROWDED_OUT {
-                self.paused_until = now + ((now - before) * PAUSE_FACTOR).min(LONGEST_PAUSE);
+                if before < self.wary_until {
+                    self.paused_until = now + ((now - before) * PAUSE_FACTOR).min(LONGEST_PAUSE);
+                }
+                self.wary_until = self.paused_until.max(now) + AGAIN_WITHIN;
             }
             if !self.events.is_empty() {
                 return Ok(());
