@@ -1,7 +1,5 @@
 //! When a batch waits for the writers that the last one has answered.
 
-use std::cell::Cell;
-use std::rc::Rc;
 use std::time::Duration;
 
 use quorate::protocol::{NodeOptions, Notice};
@@ -11,14 +9,18 @@ use super::scenario;
 use crate::sim::{Plugin, Sim};
 use crate::world::{HostId, Program, ms};
 
-/// Each of its hosts writes again as soon as it is answered, for as long as the switch is on.
-struct Writers(Vec<HostId>, Rc<Cell<bool>>);
+/// Each of its hosts writes again as soon as it is answered.
+struct Writers(Vec<HostId>);
 
 impl Plugin for Writers {
     fn notice(&mut self, sim: &mut Sim, host: HostId, notice: &Notice) {
-        if self.1.get() && self.0.contains(&host) && matches!(notice, Notice::Done(..)) {
+        if self.0.contains(&host) && matches!(notice, Notice::Done(..)) {
             sim.begin_write(host, "k/a", 0);
         }
+    }
+
+    fn wind_down(&mut self, _: &mut Sim) {
+        self.0.clear();
     }
 }
 
@@ -45,8 +47,7 @@ impl Sim {
 fn writers_that_come_straight_back_share_each_commit() {
     scenario(|seed| {
         let (mut sim, callers) = cluster(seed, 8);
-        let is_on = Rc::new(Cell::new(true));
-        sim.plug(Writers(callers.clone(), is_on.clone()));
+        sim.plug(Writers(callers.clone()));
         for host in callers {
             sim.begin_write(host, "k/a", 0);
             sim.run_for(Duration::from_micros(70));
@@ -54,7 +55,6 @@ fn writers_that_come_straight_back_share_each_commit() {
         sim.run_for(ms(20));
         let (batches, writes) = sim.commits_during(|sim| sim.run_for(ms(50)));
         assert!(batches > 50 && writes > 7 * batches, "{writes} writes in {batches} batches");
-        is_on.set(false);
         sim.finish();
     });
 }
