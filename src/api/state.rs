@@ -43,6 +43,14 @@ impl State {
         Self { inner, master }
     }
 
+    /// A state that is kept would otherwise keep every value that is overwritten meanwhile.
+    #[cfg(feature = "http")]
+    pub(crate) fn without_keys(&self) -> Self {
+        let mut inner = ClusterState::clone(&self.inner);
+        inner.keys = Default::default();
+        Self::new(Arc::new(inner), self.master)
+    }
+
     /// Whether a master has confirmed it. Until then it is empty, even on a server that has a state on its disk.
     pub fn is_recovered(&self) -> bool {
         !self.inner.position().is_none()

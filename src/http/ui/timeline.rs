@@ -83,10 +83,10 @@ impl Timeline {
 pub async fn record_moves(app: &Arc<App>) -> Infallible {
     // The first events come with the first state.
     app.journal.subscribe().changed().await.ok();
-    let mut old = app.cluster.state();
+    let mut old = app.cluster.state().without_keys();
     loop {
         tokio::time::sleep(LOOK_EVERY).await;
-        let new = app.cluster.state();
+        let new = app.cluster.state().without_keys();
         if old.master_id().is_some() && new.master_id().is_none() {
             app.timeline.note("election", "this server has lost its master".into());
         }
