@@ -154,7 +154,7 @@ impl Observer for Arc<Shared> {
         match notice {
             Notice::State(state) => {
                 self.state.store(state.clone());
-                each(&self.state_listeners, |inbox| inbox.hear_quietly(Notice::State(state.clone()), wakeups));
+                each(&self.state_listeners, |inbox| inbox.hear(Notice::State(state.clone()), Some(wakeups)));
             }
             Notice::Master(master) => self.master.store(master.map_or(0, |master| master.id.0.0), Ordering::Release),
             Notice::LeaseValid { lease, until } => {
@@ -162,22 +162,24 @@ impl Observer for Arc<Shared> {
                 lock(&self.tenures).entry(lease).or_default().extend(until);
                 // Shards and tasks wait for this, and a join can finish before its first renewal.
                 if is_new && self.own_lease() == Some(lease) {
-                    each(&self.membership_listeners, |inbox| inbox.hear(Notice::LeaseValid { lease, until }));
+                    each(&self.membership_listeners, |inbox| {
+                        inbox.hear(Notice::LeaseValid { lease, until }, Some(wakeups))
+                    });
                 }
             }
             Notice::LeaseLapsed { lease, .. } => {
                 let tenure = lock(&self.tenures).remove(&lease);
                 tenure.iter().for_each(|tenure| tenure.lose());
             }
-            Notice::Connected => self.ready.raise_quietly(Ok(()), Some(wakeups)),
+            Notice::Connected => self.ready.raise(Ok(()), Some(wakeups)),
             Notice::Membership(change) => {
                 match change {
                     Membership::Joined(lease) => self.own_lease.store(lease.0, Ordering::Release),
                     Membership::Expired => self.own_lease.store(0, Ordering::Release),
                     Membership::Suspended | Membership::Resumed => {}
                 }
-                self.ready.raise_quietly(Ok(()), Some(wakeups));
-                each(&self.membership_listeners, |inbox| inbox.hear(Notice::Membership(change)));
+                self.ready.raise(Ok(()), Some(wakeups));
+                each(&self.membership_listeners, |inbox| inbox.hear(Notice::Membership(change), Some(wakeups)));
             }
             _ => {}
         }
@@ -191,8 +193,8 @@ impl Observer for Arc<Shared> {
         self.master.store(0, Ordering::Release);
         let tenures = std::mem::take(&mut *lock(&self.tenures));
         tenures.values().for_each(|tenure| tenure.lose());
-        self.ready.raise(result.clone().and(Err(Error::closed())));
-        self.stopped.raise(result);
+        self.ready.raise(result.clone().and(Err(Error::closed())), None);
+        self.stopped.raise(result, None);
         each(&self.state_listeners, |inbox| inbox.abandon(true));
         each(&self.membership_listeners, |inbox| inbox.abandon(true));
     }

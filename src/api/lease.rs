@@ -31,7 +31,7 @@ impl Tenure {
 
     pub fn lose(&self) {
         self.until.store(0, Ordering::Release);
-        self.lost.raise(Ok(()));
+        self.lost.raise(Ok(()), None);
     }
 
     /// Reads the clock itself, so it is right even if the whole process has just been paused.

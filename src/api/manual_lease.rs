@@ -5,7 +5,7 @@ use super::error::{Error, ErrorKind, Result};
 use super::pending::{Pending, Slot, outcome};
 use super::random::random_token;
 use crate::protocol::{Command, Notice, Ticket};
-use crate::runtime::{Address, Recipient};
+use crate::runtime::{Address, Recipient, Wakeups};
 use crate::state::{ClusterState, Credential, LeaseId, Revision, Text, Token, Topic, Value};
 use crate::wire::{Operation, Outcome};
 use std::sync::Arc;
@@ -188,8 +188,8 @@ struct OpenClaim {
 }
 
 impl Recipient for OpenClaim {
-    fn hear(&self, notice: Notice) {
-        self.slot.hear(notice);
+    fn hear(&self, notice: Notice, wakeups: Option<&Arc<Wakeups>>) {
+        self.slot.hear(notice, wakeups);
     }
 
     fn abandon(&self, was_started: bool) {

@@ -38,11 +38,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Slot {
-    pub fn fill(&self, result: Result<Reply>) {
-        self.fill_quietly(result, None);
-    }
-
-    fn fill_quietly(&self, result: Result<Reply>, wakeups: Option<&Arc<Wakeups>>) {
+    fn fill(&self, result: Result<Reply>, wakeups: Option<&Arc<Wakeups>>) {
         let mut slot = lock(&self.0);
         slot.0 = Some(result);
         let waker = slot.1.rouse(wakeups);
@@ -51,29 +47,22 @@ impl Slot {
     }
 }
 
-fn reply(notice: Notice) -> Result<Reply> {
-    match notice {
-        Notice::Done(_, Err(failure)) => Err(Error::failed(failure)),
-        notice => Ok(Some(notice)),
-    }
-}
-
 impl Recipient for Slot {
-    fn hear(&self, notice: Notice) {
-        self.fill(reply(notice));
-    }
-
-    fn hear_quietly(&self, notice: Notice, wakeups: &Arc<Wakeups>) {
-        self.fill_quietly(reply(notice), Some(wakeups));
+    fn hear(&self, notice: Notice, wakeups: Option<&Arc<Wakeups>>) {
+        let reply = match notice {
+            Notice::Done(_, Err(failure)) => Err(Error::failed(failure)),
+            notice => Ok(Some(notice)),
+        };
+        self.fill(reply, wakeups);
     }
 
     fn ring(&self) {
-        self.fill(Ok(None));
+        self.fill(Ok(None), None);
     }
 
     fn abandon(&self, was_started: bool) {
         let unknown = || Error::new(ErrorKind::Unknown, "the server or client stopped while the call was open");
-        self.fill(Err(if was_started { unknown() } else { Error::closed() }));
+        self.fill(Err(if was_started { unknown() } else { Error::closed() }), None);
     }
 }
 
@@ -85,15 +74,11 @@ type Waiting = Vec<Arc<Slot>>;
 
 impl Signal {
     /// Only the first counts.
-    pub fn raise(&self, result: Result<()>) {
-        self.raise_quietly(result, None);
-    }
-
-    pub fn raise_quietly(&self, result: Result<()>, wakeups: Option<&Arc<Wakeups>>) {
+    pub fn raise(&self, result: Result<()>, wakeups: Option<&Arc<Wakeups>>) {
         let mut signal = lock(&self.0);
         let (result, waiting) = (signal.0.get_or_insert(result).clone(), std::mem::take(&mut signal.1));
         drop(signal);
-        waiting.iter().for_each(|slot| slot.fill_quietly(result.clone().map(|()| None), wakeups));
+        waiting.iter().for_each(|slot| slot.fill(result.clone().map(|()| None), wakeups));
     }
 
     pub fn is_raised(&self) -> bool {
@@ -103,7 +88,7 @@ impl Signal {
     pub fn pending(&self) -> Pending<()> {
         let (slot, mut signal) = (Arc::new(Slot::default()), lock(&self.0));
         match signal.0.clone() {
-            Some(result) => slot.fill(result.map(|()| None)),
+            Some(result) => slot.fill(result.map(|()| None), None),
             None => {
                 signal.1.retain(|slot| Arc::strong_count(slot) > 1);
                 signal.1.push(slot.clone());

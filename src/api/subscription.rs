@@ -53,8 +53,10 @@ impl Inbox {
         drop(queue);
         waker.into_iter().for_each(Waker::wake);
     }
+}
 
-    fn add(&self, notice: Notice, wakeups: Option<&Arc<Wakeups>>) {
+impl Recipient for Inbox {
+    fn hear(&self, notice: Notice, wakeups: Option<&Arc<Wakeups>>) {
         self.change(wakeups, |queue| match (notice, queue.notices.back_mut()) {
             (Notice::Done(_, result), _) => queue.end = Some(result.map(drop).map_err(Error::failed)),
             // Updates without changes cost nothing, so only merging them keeps their number bounded.
@@ -70,16 +72,6 @@ impl Inbox {
                 queue.notices.push_back(notice);
             }
         });
-    }
-}
-
-impl Recipient for Inbox {
-    fn hear(&self, notice: Notice) {
-        self.add(notice, None);
-    }
-
-    fn hear_quietly(&self, notice: Notice, wakeups: &Arc<Wakeups>) {
-        self.add(notice, Some(wakeups));
     }
 
     fn abandon(&self, was_started: bool) {

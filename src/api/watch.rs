@@ -7,7 +7,7 @@ use super::keys::KeyValue;
 use super::pending::{Pending, Signal, lock};
 use super::subscription::Subscription;
 use crate::protocol::{self, Command, Notice, Ticket, Wish};
-use crate::runtime::Recipient;
+use crate::runtime::{Recipient, Wakeups};
 use crate::state::{Change, ClusterState, Revision, Topic};
 use arc_swap::ArcSwap;
 use std::sync::{Arc, Mutex};
@@ -120,21 +120,21 @@ struct Replica {
 }
 
 impl Recipient for Replica {
-    fn hear(&self, notice: Notice) {
+    fn hear(&self, notice: Notice, wakeups: Option<&Arc<Wakeups>>) {
         match notice {
             Notice::Update(_, update) => {
                 if let Some(state) = lock(&self.building).apply(&update) {
                     self.state.store(Arc::new(state.clone()));
-                    self.synced.raise(Ok(()));
+                    self.synced.raise(Ok(()), wakeups);
                 }
             }
-            Notice::Done(_, Err(failure)) => self.synced.raise(Err(Error::failed(failure))),
+            Notice::Done(_, Err(failure)) => self.synced.raise(Err(Error::failed(failure)), wakeups),
             _ => {}
         }
     }
 
     fn abandon(&self, _was_started: bool) {
-        self.synced.raise(Err(Error::closed()));
+        self.synced.raise(Err(Error::closed()), None);
     }
 }
 

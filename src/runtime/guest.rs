@@ -16,12 +16,8 @@ use std::sync::{Arc, Weak};
 
 /// Waits for the notices that carry one ticket. It is called on the loop, and must never block.
 pub trait Recipient: Send + Sync {
-    fn hear(&self, notice: Notice);
-
-    /// Like `hear`, but it may leave the waking of its task to the loop.
-    fn hear_quietly(&self, notice: Notice, _wakeups: &Arc<Wakeups>) {
-        self.hear(notice);
-    }
+    /// Given a loop's `wakeups`, it leaves the waking of its task to them.
+    fn hear(&self, notice: Notice, wakeups: Option<&Arc<Wakeups>>);
 
     /// The time that it asked for has come.
     fn ring(&self) {}

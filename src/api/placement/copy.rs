@@ -94,7 +94,7 @@ impl LocalCopy {
     pub fn failed(&self, why: impl fmt::Display) {
         let recall = lock(&self.0.recall).take();
         if let Some(recall) = recall {
-            recall.raise(Ok(()));
+            recall.raise(Ok(()), None);
             self.report(CopyEvent::Failed(brief(why)));
         }
     }

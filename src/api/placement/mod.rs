@@ -92,7 +92,7 @@ fn answer(handle: &Handle, request: PlacementRequest, recipient: Option<Arc<dyn 
 /// A stream whose only item is this error.
 fn refused<T>(handle: &Arc<Handle>, refusal: Refusal) -> Subscription<T> {
     let stream = Subscription::new(handle, None, |_, _| Ok(()));
-    stream.inbox().hear(Notice::Done(handle.ticket(), Err(Failure::Refused(refusal))));
+    stream.inbox().hear(Notice::Done(handle.ticket(), Err(Failure::Refused(refusal))), None);
     stream
 }
 

@@ -192,7 +192,7 @@ impl Open {
         let own = self.copy.holder();
         let term = shard.and_then(|shard| term_in_office(shard, own));
         if let Some(lost) = self.primary.take_if(|held| Some(held.term) != term || held.mandate.remaining().is_zero()) {
-            lost.mandate.recalled.raise(Ok(()));
+            lost.mandate.recalled.raise(Ok(()), None);
             out.push_back(Order::Demote(lost));
         }
         let is_releasing = |shard: &&Shard| shard.primary() == Some(&own) && term.is_none();

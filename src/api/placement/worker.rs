@@ -6,7 +6,7 @@ use super::super::pending::{Signal, lock};
 use super::super::subscription::{Inbox, Subscription};
 use super::{Mandate, Task, TaskGuard, TaskOwner, answer, refused};
 use crate::protocol::{Command, Failure, Mirror, Notice, Ticket, Wish};
-use crate::runtime::Recipient;
+use crate::runtime::{Recipient, Wakeups};
 use crate::state::routing::RoutingChange;
 use crate::state::{Change, LeaseId, Reason, Revision, Text, Topic};
 use crate::wire::{PlacementRequest, Update};
@@ -35,7 +35,7 @@ pub(super) fn offer(cluster: &Cluster, kind: Text) -> Subscription<TaskGuard> {
     drop(worker);
     handle.shared.listen(&handle.shared.membership_listeners, guards.inbox());
     // The member may have joined just before that.
-    guards.inbox().hear(Notice::Connected);
+    guards.inbox().hear(Notice::Connected, None);
     guards
 }
 
@@ -159,7 +159,7 @@ struct Listener {
 }
 
 impl Recipient for Listener {
-    fn hear(&self, notice: Notice) {
+    fn hear(&self, notice: Notice, wakeups: Option<&Arc<Wakeups>>) {
         let Some(handle) = self.handle.upgrade() else { return };
         let mut worker = lock(&handle.duties.tasks);
         match (&notice, &self.kind) {
@@ -168,8 +168,8 @@ impl Recipient for Listener {
                 let alerts = worker.update(&handle, lease, update);
                 worker.register(&handle);
                 drop(worker);
-                alerts.recalls.iter().for_each(|recalled| recalled.raise(Ok(())));
-                alerts.readers.iter().for_each(|inbox| inbox.hear(Notice::Connected));
+                alerts.recalls.iter().for_each(|recalled| recalled.raise(Ok(()), wakeups));
+                alerts.readers.iter().for_each(|inbox| inbox.hear(Notice::Connected, wakeups));
             }
             (Notice::Done(_, Err(Failure::Refused(_))), Some(kind)) => {
                 worker.asking.remove(kind);
@@ -177,7 +177,7 @@ impl Recipient for Listener {
                 offer.is_refused = true;
                 let inbox = offer.inbox.clone();
                 drop(worker);
-                inbox.hear(notice);
+                inbox.hear(notice, wakeups);
             }
             (_, Some(kind)) => {
                 worker.asking.remove(kind);

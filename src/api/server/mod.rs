@@ -99,7 +99,7 @@ impl Server {
     /// Hands over if it is the master, sends its callers elsewhere, and leaves. It keeps its place among the voters.
     pub fn stop(&self) -> Pending<()> {
         let Some((_, closing)) = &self.http else { return self.cluster.close() };
-        closing.raise(Ok(()));
+        closing.raise(Ok(()), None);
         self.stopped()
     }
 

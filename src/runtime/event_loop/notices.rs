@@ -51,6 +51,6 @@ impl Loop {
         if results > 0 {
             self.burst = (self.burst.0 + results, clock::now() + BURST_PATIENCE);
         }
-        self.notices.drain(..).for_each(|(recipient, notice)| recipient.hear_quietly(notice, &self.wakeups));
+        self.notices.drain(..).for_each(|(recipient, notice)| recipient.hear(notice, Some(&self.wakeups)));
     }
 }
