@@ -97,6 +97,8 @@ union! {
             renewals: Vec<Renewal>,
             /// Leases whose holders' connections to this router have closed.
             lost: Vec<LeaseId>,
+            /// How many reads wait for it, if any. It only helps the master to time its rounds.
+            reads: Option<u32>,
         } = 46,
         Confirmed {
             id: u64,

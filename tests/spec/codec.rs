@@ -95,7 +95,8 @@ fn a_malformed_body_names_its_fault_and_field() {
 
 #[test]
 fn a_list_has_at_most_262144_items() {
-    let confirm = |count| Message::Confirm { id: 1, renewals: Vec::new(), lost: vec![Default::default(); count] };
+    let confirm =
+        |count| Message::Confirm { id: 1, renewals: Vec::new(), lost: vec![Default::default(); count], reads: None };
     assert_eq!(after_hello(&frame(&confirm(262_144))).unwrap(), [confirm(262_144)]);
     assert!(fault(&confirm(262_145).to_bytes()).contains("more items than fit"));
 }

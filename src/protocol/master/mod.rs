@@ -127,13 +127,13 @@ impl Master {
                     self.count_answer(context, from, position);
                 }
             }
-            Message::Confirm { id, renewals, lost } => {
+            Message::Confirm { id, renewals, lost, reads } => {
                 // Idle members renew too, so only what can be nothing but reads counts.
                 if renewals.is_empty() && lost.is_empty() {
                     context.beat(0);
                 }
                 lost.into_iter().for_each(|lease| self.leases.connection_lost(context, lease, conn));
-                self.rounds.wait(Waiter::Confirm { conn, id, renewals });
+                self.rounds.wait(Waiter::Confirm { conn, id, renewals }, reads.unwrap_or(0));
             }
             Message::HeartbeatAck { term, round, storing } => {
                 self.succession.saw_term(context, term);
@@ -304,7 +304,7 @@ impl Master {
         let draft = batch.finish();
         if draft.changes().is_empty() {
             // All were reads in effect, and need only to know that this node still leads.
-            self.rounds.wait(Waiter::Answers(answers));
+            self.rounds.wait(Waiter::Answers(answers), 0);
             return;
         }
 

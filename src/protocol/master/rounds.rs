@@ -5,6 +5,7 @@ use super::super::context::Context;
 use super::Master;
 use super::links::Links;
 use super::queue::Answer;
+use super::regroup::Regroup;
 use crate::state::{NodeId, Time};
 use crate::wire::Renewal;
 use std::cmp::Reverse;
@@ -18,6 +19,10 @@ pub struct Rounds {
     widen_at: Option<Time>,
     /// Each with the round that it needs.
     waiting: VecDeque<(u64, Waiter)>,
+    /// How many reads wait for the open rounds, and how many for the next.
+    reads_asked: usize,
+    reads_unasked: usize,
+    regroup: Regroup,
 }
 
 pub enum Waiter {
@@ -33,16 +38,22 @@ impl Rounds {
         self.started + 1
     }
 
-    pub fn wait(&mut self, waiter: Waiter) {
+    pub fn wait(&mut self, waiter: Waiter, reads: u32) {
+        self.reads_unasked += reads as usize;
         self.waiting.push_back((self.next(), waiter));
     }
 
-    /// Starts a round on every tick; and in between, for those who wait, whenever the last one is over.
+    /// Starts a round on every tick; and in between, for those who wait, once the last one is over and readers have gathered.
     pub fn advance(&mut self, context: &mut Context, links: &mut Links, is_tick: bool) {
         self.count(context, links);
-        let is_wanted = self.waiting.back().is_some_and(|(round, _)| *round > self.started);
-        let is_late = context.now >= self.deadline();
-        if is_tick || is_late || (is_wanted && self.confirmed == self.started) {
+        let is_due = context.now >= self.deadline();
+        if is_tick || is_due {
+            let is_late = is_due && self.confirmed < self.started;
+            if is_due {
+                self.regroup.started(context, self.reads_unasked);
+            }
+            context.count("rounds");
+            self.reads_asked += std::mem::take(&mut self.reads_unasked);
             (self.started, self.widen_at) = (self.started + 1, None);
             let asked = (!is_tick).then(|| self.choose_voters(context, links, is_late));
             links.send_heartbeats(context, self.started, asked.as_deref());
@@ -50,8 +61,15 @@ impl Rounds {
         }
     }
 
+    /// When a round must start, apart from the ticks.
     pub fn deadline(&self) -> Time {
-        self.widen_at.filter(|_| self.confirmed < self.started).unwrap_or(Time::NEVER)
+        if self.confirmed < self.started {
+            self.widen_at.unwrap_or(Time::NEVER)
+        } else if self.waiting.back().is_some_and(|(round, _)| *round > self.started) {
+            self.regroup.start(self.reads_unasked)
+        } else {
+            Time::NEVER
+        }
     }
 
     /// The quickest quorum is enough, if it is likely to answer well before the rest would be asked.
@@ -78,6 +96,9 @@ impl Rounds {
         let rounds = context.consensus.voters().all().map(answered);
         let confirmed = rounds.filter(|&round| context.consensus.is_quorum(|id| answered(id) >= round)).max();
         self.confirmed = self.confirmed.max(confirmed.unwrap_or(0));
+        if self.confirmed == self.started {
+            self.regroup.confirmed(context.now, std::mem::take(&mut self.reads_asked), self.reads_unasked);
+        }
     }
 
     /// Until its first commit, a master may not know all that its predecessors committed.

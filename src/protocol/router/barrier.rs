@@ -84,8 +84,9 @@ impl Barrier {
             let lost = self.lost.split_off(self.lost.len().saturating_sub(MAX_BUNDLE));
             self.send_at.take_if(|_| self.renewals.is_empty() && self.lost.is_empty());
             (self.count, self.last_sent) = (self.count + 1, context.now);
+            let reads = u32::try_from(self.waiters.len()).ok().filter(|&count| count > 0);
             self.sent.push_back((self.count, (std::mem::take(&mut self.waiters), origins)));
-            context.send(control, Message::Confirm { id: self.count, renewals, lost });
+            context.send(control, Message::Confirm { id: self.count, renewals, lost, reads });
         }
     }
 

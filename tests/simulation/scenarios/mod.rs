@@ -128,6 +128,10 @@ impl Sim {
         self.call(host, PATIENCE, |ticket| Operation::Transact(put(key, ticket, size)))
     }
 
+    fn begin_read(&mut self, host: HostId) -> Ticket {
+        self.call(host, PATIENCE, |_| Operation::Get { key: "k/a".into(), local: false })
+    }
+
     #[track_caller]
     fn succeeds(&mut self, ticket: Ticket, limit: Duration) {
         self.within(limit, "the call ends", |sim| sim.calls.result(ticket).is_some());

@@ -28,7 +28,7 @@ impl Sim {
     }
 
     fn read(&mut self, host: HostId, limit: Duration) {
-        let ticket = self.call(host, PATIENCE, |_| Operation::Get { key: "k/a".into(), local: false });
+        let ticket = self.begin_read(host);
         self.succeeds(ticket, limit);
     }
 

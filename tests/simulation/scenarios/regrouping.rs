@@ -1,21 +1,21 @@
-//! When a batch waits for the writers that the last one has answered.
+//! When a batch waits for the writers that the last one has answered, and a round for readers.
 
 use std::time::Duration;
 
-use quorate::protocol::{NodeOptions, Notice};
+use quorate::protocol::{NodeOptions, Notice, Ticket};
 use quorate::state::Time;
 
-use super::scenario;
+use super::{Tally, scenario};
 use crate::sim::{Plugin, Sim};
 use crate::world::{HostId, Program, ms};
 
-/// Each of its hosts writes again as soon as it is answered.
-struct Writers(Vec<HostId>);
+/// Each of its hosts makes its call again as soon as it is answered.
+struct Eager(Vec<HostId>, fn(&mut Sim, HostId) -> Ticket);
 
-impl Plugin for Writers {
+impl Plugin for Eager {
     fn notice(&mut self, sim: &mut Sim, host: HostId, notice: &Notice) {
         if self.0.contains(&host) && matches!(notice, Notice::Done(..)) {
-            sim.begin_write(host, "k/a", 0);
+            self.1(sim, host);
         }
     }
 
@@ -33,7 +33,27 @@ fn cluster(seed: u64, callers: usize) -> (Sim, Vec<HostId>) {
     (sim, callers)
 }
 
+/// A cluster whose rounds take far less time than its callers take to come back.
+fn cluster_with_quick_rounds(seed: u64) -> (Sim, Vec<HostId>) {
+    let (mut sim, callers) = cluster(seed, 32);
+    (sim.world.network.latency, sim.world.network.jitter) = (Duration::from_micros(5), Duration::from_micros(5));
+    callers.iter().for_each(|&host| sim.world.hosts[host].wake_time = Duration::from_micros(150));
+    (sim, callers)
+}
+
 impl Sim {
+    fn keep_reading(&mut self, hosts: &[HostId]) {
+        self.plug(Eager(hosts.to_vec(), Self::begin_read));
+        hosts.iter().for_each(|&host| _ = self.begin_read(host));
+    }
+
+    /// By how much these counters grow in 20 ms.
+    fn growth<const N: usize>(&mut self, names: [&str; N]) -> [u64; N] {
+        let before = names.map(|name| self.world.counter(name));
+        self.run_for(ms(20));
+        std::array::from_fn(|place| self.world.counter(names[place]) - before[place])
+    }
+
     /// How many batches are committed during `work`, and how many writes.
     fn commits_during(&mut self, work: impl FnOnce(&mut Self)) -> (u64, u64) {
         let before = self.history.head().stamp;
@@ -47,7 +67,7 @@ impl Sim {
 fn writers_that_come_straight_back_share_each_commit() {
     scenario(|seed| {
         let (mut sim, callers) = cluster(seed, 8);
-        sim.plug(Writers(callers.clone()));
+        sim.plug(Eager(callers.clone(), |sim, host| sim.begin_write(host, "k/a", 0)));
         for host in callers {
             sim.begin_write(host, "k/a", 0);
             sim.run_for(Duration::from_micros(70));
@@ -99,4 +119,53 @@ fn a_writer_that_does_not_come_back_holds_up_a_batch_briefly_and_a_full_one_not_
             sim.finish();
         });
     }
+}
+
+#[test]
+fn readers_that_come_straight_back_share_rounds_and_see_no_stale_state() {
+    scenario(|seed| {
+        let (mut sim, callers) = cluster_with_quick_rounds(seed);
+        sim.keep_reading(&callers);
+        sim.run_for(ms(10));
+        let tallies: Vec<_> =
+            callers.iter().map(|&host| sim.tally(host, |it| matches!(it, Notice::Done(..)).into())).collect();
+        let [rounds] = sim.growth(["rounds"]);
+        let reads: u64 = tallies.iter().map(Tally::get).sum();
+        // Without the wait, a round serves fewer than five.
+        assert!(rounds > 100 && reads > 8 * rounds, "{reads} reads in {rounds} rounds");
+
+        let (master, others) = sim.roles();
+        sim.world.isolate(&[&[master], &callers[..]].concat());
+        sim.write(others[0], "k/a", ms(5000));
+        sim.finish();
+    });
+}
+
+#[test]
+fn a_few_readers_are_never_held() {
+    scenario(|seed| {
+        let (mut sim, callers) = cluster_with_quick_rounds(seed);
+        sim.keep_reading(&callers[..7]);
+        let [rounds, held] = sim.growth(["rounds", "regroupings_tried"]);
+        assert!(rounds > 100 && held == 0, "{held} of {rounds} rounds waited");
+        sim.finish();
+    });
+}
+
+#[test]
+fn bursts_of_reads_that_come_regardless_of_answers_are_seldom_held() {
+    scenario(|seed| {
+        let (mut sim, callers) = cluster_with_quick_rounds(seed);
+        let before = sim.world.counter("regroupings_tried");
+        for _ in 0..100 {
+            (0..16).for_each(|_| _ = sim.begin_read(callers[0]));
+            sim.run_for(Duration::from_micros(100));
+            let straggler = sim.begin_read(callers[1]);
+            sim.succeeds(straggler, ms(1));
+            sim.run_for(ms(1));
+        }
+        let held = sim.world.counter("regroupings_tried") - before;
+        assert!((1..10).contains(&held), "{held} rounds waited");
+        sim.finish();
+    });
 }
