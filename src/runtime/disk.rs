@@ -3,10 +3,14 @@
 use super::mailbox::{Address, Mail};
 use crate::protocol::Input;
 use crate::protocol::disk::Store;
-use crate::storage::{ChoreResult, RealDisk, Storage, StorageError};
+use crate::storage::{Chore, ChoreResult, RealDisk, Storage, StorageError};
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+/// The log may be waiting for its next segment, and a stop for the chore's thread.
+const LONGEST_REST: Duration = Duration::from_millis(10);
 
 enum Job {
     Store(u64, Store),
@@ -62,7 +66,7 @@ fn serve(
             let (jobs, server) = (jobs.clone(), server.clone());
             let spawned = thread::Builder::new().name("quorate-chore".into()).spawn(move || {
                 let _alarm = server.alarm("snapshot");
-                jobs.send(Job::ChoreDone(chore.run())).ok();
+                jobs.send(Job::ChoreDone(run_at_ease(chore))).ok();
             });
             *chore_thread = Some(spawned.map_err(|error| format!("can't start a thread: {error}"))?);
         }
@@ -84,4 +88,14 @@ fn serve(
         batch.clear();
     }
     Ok(())
+}
+
+/// Rests afterwards for as long as the work took, if the chore allows it.
+fn run_at_ease(chore: Chore<RealDisk>) -> ChoreResult<RealDisk> {
+    let (start, allows_rest) = (Instant::now(), chore.allows_rest());
+    let result = chore.run();
+    if allows_rest {
+        thread::sleep(start.elapsed().min(LONGEST_REST));
+    }
+    result
 }

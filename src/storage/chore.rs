@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 /// A file is freed in pieces of this size, because freeing many blocks at once stalls the file system's journal.
 const FREE_BYTES: u64 = 16 << 20;
-/// A chore writes at most this many steps of a snapshot, so that the log need not wait long for its next segment.
-const SNAPSHOT_STEPS: usize = 8;
+/// In a hurry, a chore writes this many steps of a snapshot. More would keep the log waiting for its next segment.
+const HURRIED_STEPS: usize = 8;
 
 /// A short piece of background work. Run it on any thread, and give the result to `Storage::finish_chore`.
 pub struct Chore<D: Disk> {
@@ -25,7 +25,7 @@ pub struct ChoreResult<D: Disk>(pub(super) Result<Outcome<D>>);
 
 pub(super) enum Work<D: Disk> {
     Prepare { segment: u64, size: u64, spare: Option<u64> },
-    Write(Box<Snapshot<D>>),
+    Write { snapshot: Box<Snapshot<D>>, is_hurried: bool },
     Free(Name),
 }
 
@@ -85,13 +85,18 @@ impl<D: Disk> Snapshot<D> {
 }
 
 impl<D: Disk> Chore<D> {
+    /// Whether the next may wait, so that writes have the disk and the core to themselves in between.
+    pub fn allows_rest(&self) -> bool {
+        matches!(self.work, Work::Write { is_hurried: false, .. })
+    }
+
     /// Does the work. It gives up within one step once its `Storage` has failed or been dropped.
     pub fn run(self) -> ChoreResult<D> {
         let Self { worker, work } = self;
         ChoreResult(match work {
             _ if worker.is_stopped() => Ok(Outcome::Nothing),
             Work::Prepare { segment, size, spare } => worker.prepare(segment, size, spare),
-            Work::Write(snapshot) => worker.write(snapshot),
+            Work::Write { snapshot, is_hurried } => worker.write(snapshot, if is_hurried { HURRIED_STEPS } else { 1 }),
             Work::Free(name) => worker.free(name),
         })
     }
@@ -137,8 +142,8 @@ impl<D: Disk> Worker<D> {
         Ok(if self.is_stopped() { Outcome::Nothing } else { Outcome::Prepared(segment) })
     }
 
-    fn write(&self, mut snapshot: Box<Snapshot<D>>) -> Result<Outcome<D>> {
-        for _ in 0..SNAPSHOT_STEPS {
+    fn write(&self, mut snapshot: Box<Snapshot<D>>, steps: usize) -> Result<Outcome<D>> {
+        for _ in 0..steps {
             if !snapshot.done && !self.is_stopped() {
                 snapshot.step(&self.directory, self.step_bytes)?;
             }

@@ -72,9 +72,12 @@ impl<D: Disk> Upkeep<D> {
         if self.spares.len() as u64 > (self.allowance() / self.options.segment_bytes.max(1)).saturating_add(1) {
             self.garbage.extend(self.spares.pop().map(Name::Log));
         }
-        self.garbage
-            .pop()
-            .map(Work::Free)
-            .or_else(|| self.begun.take().or_else(|| self.planned.take()).map(Work::Write))
+        if let Some(name) = self.garbage.pop() {
+            return Some(Work::Free(name));
+        }
+        let snapshot = self.begun.take().or_else(|| self.planned.take())?;
+        // Until it is done, the log before it stays too, and a restart would replay all of that.
+        let is_hurried = self.log_bytes > self.allowance() / 4 || snapshot.number < self.last_snapshot;
+        Some(Work::Write { snapshot, is_hurried })
     }
 }

@@ -63,6 +63,37 @@ fn the_log_carries_on_while_a_chore_is_late() {
 }
 
 #[test]
+fn a_snapshot_rests_between_its_steps_until_the_log_runs_ahead() {
+    let (disk, mut state) = (MemoryDisk::new(), ClusterState::default());
+    let (mut storage, _) = open(&disk).unwrap();
+    for key in 0..100 {
+        do_chores(&mut storage).unwrap();
+        write(&mut storage, &mut state, key, &[7; 200]);
+    }
+    let step = loop {
+        match storage.take_chore() {
+            Some(chore) if chore.allows_rest() => break chore,
+            Some(chore) => storage.finish_chore(chore.run()).unwrap(),
+            None => write(&mut storage, &mut state, 0, &[7; 200]),
+        }
+        assert!(state.revision().0 < 1000, "no snapshot allowed a rest");
+    };
+    let syncs = disk.syncs();
+    storage.finish_chore(step.run()).unwrap();
+    assert_eq!(disk.syncs(), syncs + 1);
+
+    // A third of what the log may hold, so that no newer snapshot is planned.
+    (0..15).for_each(|_| write(&mut storage, &mut state, 0, &[7; 200]));
+    let snapshots = || disk.files().keys().filter(|name| name.starts_with("snapshot")).count();
+    assert_eq!(snapshots(), 2);
+    while let Some(chore) = storage.take_chore() {
+        assert!(!chore.allows_rest());
+        storage.finish_chore(chore.run()).unwrap();
+    }
+    assert_eq!(snapshots(), 1);
+}
+
+#[test]
 fn an_install_overtakes_a_snapshot_that_is_being_written() {
     for chores_before in 0..8 {
         let (disk, mut state) = (MemoryDisk::new(), ClusterState::default());
