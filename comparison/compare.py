@@ -54,7 +54,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=["quorate", "etcd", "zookeeper"])
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2, help="the length of one throughput run")
     parser.add_argument("--chart", type=Path, help="where to write the chart, as SVG")
     parser.add_argument("--no-build", action="store_true", help="install and build nothing")

@@ -3,6 +3,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -45,13 +46,18 @@ def catch_up(cluster: Cluster) -> Figures:
     }
 
 
+def is_writing_a_snapshot(cluster: Cluster) -> bool:
+    """A server that is has two such files."""
+    return any(len(list(cluster.root.glob(f"n{node}/data/snapshot-*"))) > 1 for node in cluster.founders)
+
+
 def through_a_snapshot(cluster: Cluster) -> Figures:
-    """Writes at a fixed rate for long enough to cause a snapshot. A server that is writing one has two such files."""
+    """Writes at a fixed rate for long enough to cause a snapshot."""
     busy = set()
     with beside(generator("quorate", addresses(cluster), "paced", 20_000, 1, 40)) as process:
         end = now() + 40
         while now() < end:
-            if any(len(list(cluster.root.glob(f"n{node}/data/snapshot-*"))) > 1 for node in cluster.founders):
+            if is_writing_a_snapshot(cluster):
                 busy.add(int(time.time() * 10))
             time.sleep(0.02)
         samples = columns(process.communicate(timeout=120)[0])
@@ -97,7 +103,10 @@ def largest_state(mebibytes: int) -> Figures:
         cluster.ask(
             "bench", "write", f"--keys={mebibytes}", f"--value-size={1 << 20}", "--seconds=0.1", "--in-flight=1"
         )
-        return catch_up(cluster)
+        just_filled = catch_up(cluster)
+        shutil.rmtree(cluster.root / f"n{NEWCOMER}")
+        wait(lambda: not is_writing_a_snapshot(cluster))
+        return just_filled | {f"{label}, after all snapshots": it for label, it in catch_up(cluster).items()}
 
 
 def clients(count: int) -> Figures:
