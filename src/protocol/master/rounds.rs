@@ -19,7 +19,7 @@ pub struct Rounds {
     widen_at: Option<Time>,
     /// Each with the round that it needs.
     waiting: VecDeque<(u64, Waiter)>,
-    /// How many reads wait for the open rounds, and how many for the next.
+    /// How many reads the last round was started for, and how many wait for the next.
     reads_asked: usize,
     reads_unasked: usize,
     regroup: Regroup,
@@ -43,9 +43,15 @@ impl Rounds {
         self.waiting.push_back((self.next(), waiter));
     }
 
-    /// Starts a round on every tick; and in between, for those who wait, once the last one is over and readers have gathered.
+    /// Starts a round on every tick; and in between, for those who wait, once the last is over and readers have gathered.
     pub fn advance(&mut self, context: &mut Context, links: &mut Links, is_tick: bool) {
-        self.count(context, links);
+        if self.confirmed < self.started {
+            self.count(context, links);
+            // A lone voter's rounds never get here. They are free, so nothing waits to share one.
+            if self.confirmed == self.started {
+                self.regroup.confirmed(context.now, self.reads_asked, self.reads_unasked);
+            }
+        }
         let is_due = context.now >= self.deadline();
         if is_tick || is_due {
             let is_late = is_due && self.confirmed < self.started;
@@ -53,7 +59,7 @@ impl Rounds {
                 self.regroup.started(context, self.reads_unasked);
             }
             context.count("rounds");
-            self.reads_asked += std::mem::take(&mut self.reads_unasked);
+            self.reads_asked = std::mem::take(&mut self.reads_unasked);
             (self.started, self.widen_at) = (self.started + 1, None);
             let asked = (!is_tick).then(|| self.choose_voters(context, links, is_late));
             links.send_heartbeats(context, self.started, asked.as_deref());
@@ -89,16 +95,10 @@ impl Rounds {
     }
 
     fn count(&mut self, context: &Context, links: &Links) {
-        if self.confirmed == self.started {
-            return;
-        }
         let answered = |id| if id == context.me() { self.started } else { links.round_answered(id).min(self.started) };
         let rounds = context.consensus.voters().all().map(answered);
         let confirmed = rounds.filter(|&round| context.consensus.is_quorum(|id| answered(id) >= round)).max();
         self.confirmed = self.confirmed.max(confirmed.unwrap_or(0));
-        if self.confirmed == self.started {
-            self.regroup.confirmed(context.now, std::mem::take(&mut self.reads_asked), self.reads_unasked);
-        }
     }
 
     /// Until its first commit, a master may not know all that its predecessors committed.

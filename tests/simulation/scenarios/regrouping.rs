@@ -153,6 +153,19 @@ fn a_few_readers_are_never_held() {
 }
 
 #[test]
+fn a_lone_voter_holds_no_reads() {
+    scenario(|seed| {
+        let mut sim = Sim::formed(seed, 1);
+        let caller = sim.attach(Program::Caller, 0);
+        sim.speed_up();
+        sim.keep_reading(&[caller; 32]);
+        let [rounds, held] = sim.growth(["rounds", "regroupings_tried"]);
+        assert!(rounds > 100 && held == 0, "{held} of {rounds} rounds waited");
+        sim.finish();
+    });
+}
+
+#[test]
 fn bursts_of_reads_that_come_regardless_of_answers_are_seldom_held() {
     scenario(|seed| {
         let (mut sim, callers) = cluster_with_quick_rounds(seed);
