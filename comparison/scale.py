@@ -47,7 +47,7 @@ def catch_up(cluster: Cluster) -> Figures:
 
 
 def is_writing_a_snapshot(cluster: Cluster) -> bool:
-    """A server that is has two such files."""
+    """A server has two snapshot files while it writes one."""
     return any(len(list(cluster.root.glob(f"n{node}/data/snapshot-*"))) > 1 for node in cluster.founders)
 
 

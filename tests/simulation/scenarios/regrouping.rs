@@ -47,6 +47,14 @@ impl Sim {
         hosts.iter().for_each(|&host| _ = self.begin_read(host));
     }
 
+    #[track_caller]
+    fn reads_are_never_held(&mut self, hosts: &[HostId]) {
+        self.keep_reading(hosts);
+        let [rounds, held] = self.growth(["rounds", "regroupings_tried"]);
+        assert!(rounds > 100 && held == 0, "{held} of {rounds} rounds waited");
+        self.finish();
+    }
+
     /// By how much these counters grow in 20 ms.
     fn growth<const N: usize>(&mut self, names: [&str; N]) -> [u64; N] {
         let before = names.map(|name| self.world.counter(name));
@@ -145,10 +153,7 @@ fn readers_that_come_straight_back_share_rounds_and_see_no_stale_state() {
 fn a_few_readers_are_never_held() {
     scenario(|seed| {
         let (mut sim, callers) = cluster_with_quick_rounds(seed);
-        sim.keep_reading(&callers[..7]);
-        let [rounds, held] = sim.growth(["rounds", "regroupings_tried"]);
-        assert!(rounds > 100 && held == 0, "{held} of {rounds} rounds waited");
-        sim.finish();
+        sim.reads_are_never_held(&callers[..7]);
     });
 }
 
@@ -158,10 +163,7 @@ fn a_lone_voter_holds_no_reads() {
         let mut sim = Sim::formed(seed, 1);
         let caller = sim.attach(Program::Caller, 0);
         sim.speed_up();
-        sim.keep_reading(&[caller; 32]);
-        let [rounds, held] = sim.growth(["rounds", "regroupings_tried"]);
-        assert!(rounds > 100 && held == 0, "{held} of {rounds} rounds waited");
-        sim.finish();
+        sim.reads_are_never_held(&[caller; 32]);
     });
 }
 
