@@ -1,8 +1,9 @@
 //! Workloads on keys and locks.
 
 use crate::drivers::{Driver, Watch};
-use crate::measure::{cpu_seconds, key, ms, value};
+use crate::measure::{cpu_seconds, key, ms, renumber, value};
 use anyhow::{Result, ensure};
+use std::cell::RefCell;
 use std::io::{BufWriter, Write, stdout};
 use std::rc::Rc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
@@ -36,31 +37,32 @@ pub async fn closed_loop<D: Driver>(addr: &str, n: usize, rounds: usize, length:
     }
     for _ in 0..rounds {
         let (start, cpu) = (Instant::now(), cpu_seconds());
-        let mut tasks = JoinSet::new();
+        let (mut tasks, latencies) = (JoinSet::new(), Rc::new(RefCell::new(Vec::new())));
         for (i, client) in clients.iter().cloned().enumerate() {
+            let latencies = latencies.clone();
             tasks.spawn_local(async move {
-                let (key, mut latencies, mut last) = (key(i), Vec::new(), None);
-                while start.elapsed() < length {
-                    let sent = Instant::now();
+                let (key, mut value, mut writes) = (key(i), value(), 0);
+                let (mut sent, end) = (Instant::now(), start + length);
+                while sent < end {
                     if write {
-                        client.put(&key, last.insert(value())).await?;
+                        writes += 1;
+                        renumber(&mut value, writes);
+                        client.put(&key, &value).await?;
                     } else {
                         client.get(&key).await?;
                     }
-                    latencies.push(sent.elapsed());
+                    let answered = Instant::now();
+                    latencies.borrow_mut().push(answered - std::mem::replace(&mut sent, answered));
                 }
-                Ok((latencies, last.map(|value| (key, value))))
+                Ok((writes > 0).then_some((key, value)))
             });
         }
         let results = tasks.join_all().await.into_iter().collect::<Result<Vec<_>>>()?;
         let (seconds, cpu) = (start.elapsed().as_secs_f64(), cpu_seconds() - cpu);
-        let mut all = Vec::new();
-        for (latencies, last) in results {
-            all.extend(latencies);
-            if let Some((key, value)) = last {
-                ensure!(clients[0].get(&key).await? == value.as_bytes(), "{key} does not hold its last counted write");
-            }
+        for (key, value) in results.into_iter().flatten() {
+            ensure!(clients[0].get(&key).await? == value.as_bytes(), "{key} does not hold its last counted write");
         }
+        let mut all = latencies.take();
         all.sort();
         println!(
             r#"{{"per_s":{},"p50_ms":{},"p99_ms":{},"client_cores":{}}}"#,

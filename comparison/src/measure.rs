@@ -14,6 +14,13 @@ pub fn value() -> String {
     value
 }
 
+/// Makes another from one of [`value`]'s, for less than the quickest systems spend on a write.
+pub fn renumber(value: &mut String, number: usize) {
+    const DIGITS: usize = 12;
+    value.truncate(VALUE_BYTES - DIGITS);
+    write!(value, "{number:0DIGITS$}").expect("a string takes any text");
+}
+
 /// A key that no earlier invocation has used.
 pub fn key(name: impl std::fmt::Display) -> String {
     format!("{}-{name}", std::process::id())
