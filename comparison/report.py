@@ -41,6 +41,7 @@ LINES = [
     Line("SIGKILL", "No writes after kill -9 of the master (ms)"),
     Line("SIGSTOP", "No writes after the master freezes (ms)"),
     Line("SIGTERM", "No writes after SIGTERM of the master (ms)"),
+    Line("calm", "The same probes, with no failure", against="calm"),
     Line("expire", "A dead member is gone, at the shortest lease (ms)"),
     Line("cold", "Empty disks to the first write (ms)"),
     Line("idle memory", "Resident memory a node, idle (MiB)"),

@@ -96,12 +96,30 @@ def outage(system: System, how: signal.Signals) -> float:
     system.kill(leader)
     system.start(leader)
     wait(system.settled)
+    return longest_gap(start, commits)
+
+
+def longest_gap(start: float, commits: list[tuple[float, float]]) -> float:
     times = [start, *sorted(acknowledged for _, acknowledged in commits)]
     return max(after - before for before, after in itertools.pairwise(times)) * 1e3
 
 
 def failover(how: signal.Signals, system: System, seconds: float) -> Samples:
     return {how.name: [outage(system, how)]}
+
+
+def calm(system: System) -> Samples:
+    """The gap that the probes leave by themselves, over as many as the shortest outage takes."""
+    time.sleep(1.5)
+    leader = system.leader()
+    start = now()
+    with probing(system, [node for node in NODES if node != leader]) as commits:
+        wait(lambda: len(commits) >= 10, 0.05)
+    return {"calm": [longest_gap(start, commits)]}
+
+
+def terminate(system: System, seconds: float) -> Samples:
+    return calm(system) | failover(signal.SIGTERM, system, seconds)
 
 
 def addresses(system: System) -> str:
@@ -217,7 +235,7 @@ SCENARIOS: dict[str, Scenario] = {
     "join": join,
     "kill": partial(failover, signal.SIGKILL),
     "stop": partial(failover, signal.SIGSTOP),
-    "term": partial(failover, signal.SIGTERM),
+    "term": terminate,
     "fill": fill,
 }
 # These take several samples by themselves.
