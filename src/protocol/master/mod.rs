@@ -128,8 +128,8 @@ impl Master {
                 }
             }
             Message::Confirm { id, renewals, lost, reads } => {
-                // Idle members renew too, so only what can be nothing but reads counts.
-                if renewals.is_empty() && lost.is_empty() {
+                // Idle members renew too, so only reads count.
+                if reads.is_some() {
                     context.beat(0);
                 }
                 lost.into_iter().for_each(|lease| self.leases.connection_lost(context, lease, conn));
@@ -294,6 +294,7 @@ impl Master {
         // A master that is about to go leaves the queue to its successor.
         if !self.succession.is_retiring() {
             while !batch.is_full(answers.len())
+                && (!self.regroup.is_enough(answers.len()) || self.queue.is_pressing(context))
                 && let Some(task) = self.queue.pop()
             {
                 answers.push(batch.run(task));

@@ -1,8 +1,8 @@
-//! Whether the next batch waits for the writers that the last one has answered, and the next round for readers.
+//! Keeps callers that come straight back in groups of the best size.
 //!
-//! Writers that come straight back otherwise fall into two groups that take turns, and each write waits for two commits.
-//! Readers fall into many, and a round for each costs more than its reads do. Two suit them best: with no sync to share,
-//! one group is at work while the other waits.
+//! A few writers fall into two groups that take turns, and each write waits for two commits; so the next batch waits for
+//! those that the last one has answered. Readers fall into many, and a round for each costs more than its reads do. Two
+//! equal groups suit them best, and suit many writers too: one is at work while the other waits.
 //!
 //! Calls that come regardless of the answers gain nothing. They can't arrive in time again and again, and so are told apart.
 
@@ -11,14 +11,19 @@ use crate::state::Time;
 use std::time::Duration;
 
 const LONGEST_WAIT: Duration = Duration::from_millis(2);
-/// More writers do better in two groups, since one is then at work while the other waits for its sync.
+/// More writers do better in two groups.
 const MOST_WRITERS: usize = 128;
+/// Smaller batches spend too much on their syncs to be worth making.
+const SMALLEST_HALF: usize = 128;
+/// A commit that takes longer than these two add up to waits mostly for a disk or the network.
+const QUICK_COMMIT: Duration = Duration::from_millis(1);
+const WORK_PER_WRITE: Duration = Duration::from_micros(5);
 const WAIT_FOR_READS: Duration = Duration::from_micros(250);
 /// Fewer reads in a round are not worth a wait, and more readers fill their rounds anyway.
 const FEWEST_READS: usize = 8;
 const MOST_READERS: usize = 64;
-/// All the readers are seldom here at once, so their number falls by only one in this many rounds.
-const ROUNDS_PER_READER: usize = 64;
+/// All the callers are seldom here at once, so their number falls slowly: in this many turns, by one for each this many.
+const MEMORY: usize = 64;
 /// This many returns in a row are no accident.
 const CONVINCING: u32 = 8;
 /// How many commits or rounds pass before the next try. It doubles with each miss.
@@ -32,21 +37,30 @@ pub struct Regroup {
     returns: u32,
     rest: u32,
     rest_left: u32,
-    /// The most readers that were lately here at once, times `ROUNDS_PER_READER`.
+    /// The most callers that were lately here at once, times `MEMORY`.
     crowd: usize,
+    /// The most that the next batch should take.
+    share: Option<usize>,
 }
 
 impl Regroup {
     pub fn committed(&mut self, now: Time, took: Duration, answered: usize, queued: usize) {
         let writers = Some(answered + queued).filter(|writers| answered > 0 && (2..=MOST_WRITERS).contains(writers));
         self.expect(writers, now + (2 * took).min(LONGEST_WAIT));
+        let half = self.lately_seen(answered + queued).div_ceil(2);
+        let is_quick = took < QUICK_COMMIT + WORK_PER_WRITE * answered as u32;
+        self.share = (is_quick && half >= SMALLEST_HALF).then_some(half);
     }
 
     pub fn confirmed(&mut self, now: Time, answered: usize, queued: usize) {
-        let readers = (answered + queued).min(MOST_READERS);
-        self.crowd = self.crowd.saturating_sub(1).max(readers * ROUNDS_PER_READER);
-        let half = self.crowd.div_ceil(ROUNDS_PER_READER) / 2;
+        let half = self.lately_seen((answered + queued).min(MOST_READERS)) / 2;
         self.expect((answered >= FEWEST_READS).then_some(half), now + WAIT_FOR_READS);
+    }
+
+    /// The most callers that were lately here at once, given those here now.
+    fn lately_seen(&mut self, callers: usize) -> usize {
+        self.crowd = (self.crowd - self.crowd.div_ceil(MEMORY * MEMORY)).max(callers * MEMORY);
+        self.crowd.div_ceil(MEMORY)
     }
 
     fn expect(&mut self, count: Option<usize>, until: Time) {
@@ -60,6 +74,11 @@ impl Regroup {
     /// When a batch or round for this many calls may start.
     pub fn start(&self, queued: usize) -> Time {
         self.wait.filter(|&(count, _)| queued < count).map_or(Time::default(), |(_, until)| until)
+    }
+
+    /// Whether a batch with this many calls should leave the rest to the next.
+    pub fn is_enough(&self, calls: usize) -> bool {
+        self.share.is_some_and(|share| calls >= share)
     }
 
     pub fn started(&mut self, context: &mut Context, queued: usize) {

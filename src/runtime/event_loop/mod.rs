@@ -36,6 +36,8 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// An application that has just been given this many results tends to make as many new calls. Sending those together,
 /// rather than waking for each, saves most of the system calls on both sides.
 const SMALLEST_BURST: usize = 8;
+/// The servers can start on this many while the application makes the rest.
+const LARGEST_BURST: usize = 128;
 /// How long the first of them may wait for the rest.
 const BURST_PATIENCE: Duration = Duration::from_millis(1);
 /// Where many guests share a turn, the servers can start on this many connections while the rest are prepared.
@@ -123,7 +125,8 @@ impl Loop {
         if now >= self.burst.1 {
             self.burst.0 = 0;
         }
-        inbox.burst = if self.burst.0 >= SMALLEST_BURST && !self.guests.is_empty() { self.burst.0 } else { 0 };
+        let is_burst = self.burst.0 >= SMALLEST_BURST && !self.guests.is_empty();
+        inbox.burst = if is_burst { self.burst.0.min(LARGEST_BURST) } else { 0 };
         let is_call = |(_, mail): &(u64, Mail)| matches!(mail, Mail::Command(Command::Call { .. }, _));
         let has_mail = inbox.mail.len() >= inbox.burst.max(1) || !inbox.mail.iter().all(is_call);
         if has_mail || !self.readable.is_empty() || !self.stirred.is_empty() {

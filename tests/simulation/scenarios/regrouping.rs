@@ -1,4 +1,4 @@
-//! When a batch waits for the writers that the last one has answered, and a round for readers.
+//! When a batch or a round waits for callers that are coming back, and when a batch leaves some for the next.
 
 use std::time::Duration;
 
@@ -69,6 +69,20 @@ impl Sim {
         let after = self.history.head().stamp;
         (after.position.version.0 - before.position.version.0, after.revision.0 - before.revision.0)
     }
+
+    /// The most writes in one commit, once many writers that began together have settled in.
+    fn largest_batch(&mut self, caller: HostId, writers: usize, settling: Duration) -> u64 {
+        self.plug(Eager(vec![caller], |sim, host| sim.begin_write(host, "k/a", 0)));
+        (0..writers).for_each(|_| _ = self.begin_write(caller, "k/a", 0));
+        self.run_for(settling);
+        let next_commit = |sim: &mut Sim| {
+            let before = sim.history.head().stamp;
+            while sim.history.head().stamp == before {
+                sim.run_for(Duration::from_micros(50));
+            }
+        };
+        (0..4).map(|_| self.commits_during(next_commit).1).max().unwrap()
+    }
 }
 
 #[test]
@@ -83,6 +97,41 @@ fn writers_that_come_straight_back_share_each_commit() {
         sim.run_for(ms(20));
         let (batches, writes) = sim.commits_during(|sim| sim.run_for(ms(50)));
         assert!(batches > 50 && writes > 7 * batches, "{writes} writes in {batches} batches");
+        sim.finish();
+    });
+}
+
+#[test]
+fn many_writers_take_turns_in_equal_groups() {
+    scenario(|seed| {
+        let (mut sim, callers) = cluster(seed, 1);
+        assert_eq!(sim.largest_batch(callers[0], 400, ms(3)), 200);
+        sim.finish();
+    });
+}
+
+#[test]
+fn a_burst_after_a_quiet_spell_is_not_split() {
+    scenario(|seed| {
+        let (mut sim, callers) = cluster(seed, 1);
+        sim.write(callers[0], "k/a", ms(100));
+        let (batches, writes) = sim.commits_during(|sim| {
+            (0..250).for_each(|_| _ = sim.begin_write(callers[0], "k/a", 0));
+            sim.run_for(ms(10));
+        });
+        // The first write may go ahead alone.
+        assert!(writes == 250 && batches <= 2, "{writes} writes in {batches} batches");
+        sim.finish();
+    });
+}
+
+#[test]
+fn many_writers_are_not_split_where_a_second_commit_is_slow() {
+    scenario(|seed| {
+        let (mut sim, callers) = cluster(seed, 1);
+        sim.world.hosts.iter_mut().for_each(|host| host.sync_time = ms(10));
+        let largest = sim.largest_batch(callers[0], 400, ms(40));
+        assert!(largest > 300, "at most {largest} writes shared a commit");
         sim.finish();
     });
 }
