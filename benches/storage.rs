@@ -54,7 +54,7 @@ impl Node {
         let (base, base_revision, mut body) = (self.state.position(), self.state.revision(), Vec::new());
         for revision in (1..=count).map(|put| Revision(base_revision.0 + put)) {
             let key = format!("key/{:08}", revision.0 * 618_031 % keys).into();
-            let entry = Entry { value: [7; 256][..].into(), revision, lease: None };
+            let entry = Entry::new([7; 256][..].into(), revision, None);
             for change in [Change::Begin(revision), Change::Put { key, entry }] {
                 self.state.apply(&change);
                 change.put(&mut body);

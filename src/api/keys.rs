@@ -44,8 +44,8 @@ pub struct Page {
 }
 
 impl KeyValue {
-    pub(crate) fn new(key: &str, Entry { value, revision, lease }: Entry) -> Self {
-        Self { key: key.into(), value, revision, lease }
+    pub(crate) fn new(key: &str, entry: Entry) -> Self {
+        Self { key: key.into(), value: entry.value().clone(), revision: entry.revision(), lease: entry.lease() }
     }
 
     pub(crate) fn from_put(change: Change) -> Option<Self> {

@@ -1,9 +1,9 @@
 //! The changes that lead from one state to the next.
 
-use super::encoding::{Encode, Malformed, Text, Value, record, take_all, union};
+use super::encoding::{Encode, Malformed, Text, record, take_all, union};
 use super::routing::RoutingChange;
 use super::{
-    Absentee, Claim, Entry, Identity, Lease, LeaseId, Member, NodeId, Position, Revision, Stamp, Verdict, Voters,
+    Absentee, Claim, Entry, Identity, Lease, LeaseId, Member, NodeId, Position, Revision, Stamp, Value, Verdict, Voters,
 };
 use bytes::Bytes;
 use std::sync::Arc;
@@ -96,7 +96,7 @@ impl Change {
     pub fn size(&self) -> usize {
         match self {
             Self::Begin(_) => 8,
-            Self::Put { key, entry } => key.len() + entry.value.len() + 20,
+            Self::Put { key, entry } => key.len() + entry.value().len() + 20,
             Self::Delete { key } => key.len() + 8,
             Self::Event(event) => event.topic.len() + event.payload.len() + event.sender.len() + 16,
             Self::Remember { verdict: Verdict::Committed { .. }, .. } => 32,

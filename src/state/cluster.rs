@@ -214,8 +214,8 @@ impl ClusterState {
     }
 
     fn set_key(&mut self, key: &Text, entry: Option<&Entry>) {
-        let old_lease = self.keys.set(key.clone(), entry.cloned()).and_then(|old| old.lease);
-        let new_lease = entry.and_then(|entry| entry.lease);
+        let old_lease = self.keys.set(key.clone(), entry.cloned()).and_then(|old| old.lease());
+        let new_lease = entry.and_then(|entry| entry.lease());
         if old_lease != new_lease {
             self.edit_holdings(old_lease, |holdings| {
                 holdings.keys.remove(key);

@@ -1,7 +1,7 @@
 //! Leases, and what hangs on them.
 
-use super::encoding::{Text, Token, Value, record};
-use super::{LeaseId, NodeId, Revision};
+use super::encoding::{Text, Token, record};
+use super::{LeaseId, NodeId, Revision, Value};
 use imbl::{OrdMap, OrdSet};
 use std::time::Duration;
 
@@ -24,17 +24,6 @@ record! {
     pub struct Credential {
         pub lease: LeaseId,
         pub secret: Token,
-    }
-
-    /// A key's contents.
-    #[derive(Eq)]
-    pub struct Entry {
-        /// The bytes that were put.
-        pub value: Value,
-        /// The revision of the last put.
-        pub revision: Revision,
-        /// The lease whose end deletes the key.
-        pub lease: Option<LeaseId>,
     }
 
     /// A place in the queue for a lock.

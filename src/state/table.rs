@@ -48,20 +48,30 @@ pub trait Row<K: Encode>: Encode + Clone {
         self.put(&mut bytes);
         Weight::of_bytes(&bytes)
     }
+
+    /// The `bytes` of its weight.
+    fn size(&self, key: &K) -> u64 {
+        self.weight(key).bytes
+    }
 }
 
 impl Row<Text> for Entry {
     /// Hashes in place: this is the hot path, and values can be large.
     fn weight(&self, key: &Text) -> Weight {
-        let lease = self.lease.map_or(0, |lease| lease.0.rotate_left(32));
-        let seed = xxh3_64_with_seed(key.as_bytes(), self.revision.0 ^ lease);
-        Weight { digest: xxh3_64_with_seed(&self.value, seed), bytes: (key.len() + self.value.len() + 16) as u64 }
+        let lease = self.lease().map_or(0, |lease| lease.0.rotate_left(32));
+        let seed = xxh3_64_with_seed(key.as_bytes(), self.revision().0 ^ lease);
+        Weight { digest: xxh3_64_with_seed(self.value(), seed), bytes: self.size(key) }
+    }
+
+    fn size(&self, key: &Text) -> u64 {
+        (key.len() + self.value().len() + 16) as u64
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Table<K: Ord, V> {
-    rows: OrdMap<K, V>,
+    /// Each with its digest, so that a put need not hash the value that it replaces.
+    rows: OrdMap<K, (V, u64)>,
     weight: Weight,
 }
 
@@ -76,7 +86,7 @@ impl<K: Ord + Clone + Encode, V: Row<K>> Table<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.rows.get(key)
+        self.rows.get(key).map(|(row, _)| row)
     }
 
     pub fn len(&self) -> usize {
@@ -97,15 +107,15 @@ impl<K: Ord + Clone + Encode, V: Row<K>> Table<K, V> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
-        self.rows.iter()
+        self.rows.iter().map(|(key, (row, _))| (key, row))
     }
 
     pub fn values(&self) -> impl Iterator<Item = &V> {
-        self.rows.values()
+        self.rows.values().map(|(row, _)| row)
     }
 
     pub fn range<R: RangeBounds<K>>(&self, range: R) -> impl Iterator<Item = (&K, &V)> + use<'_, K, V, R> {
-        self.rows.range(range)
+        self.rows.range(range).map(|(key, (row, _))| (key, row))
     }
 
     /// The rows from `start` on, as they are now, however long the caller takes to read them.
@@ -114,7 +124,7 @@ impl<K: Ord + Clone + Encode, V: Row<K>> Table<K, V> {
         let pages = std::iter::from_fn(move || {
             page_size = (page_size * 2).min(512);
             let rest = rows.range((start.clone(), Bound::Unbounded));
-            let page: Vec<_> = rest.take(page_size).map(|(key, row)| (key.clone(), row.clone())).collect();
+            let page: Vec<_> = rest.take(page_size).map(|(key, (row, _))| (key.clone(), row.clone())).collect();
             start = Bound::Excluded(page.last()?.0.clone());
             Some(page)
         });
@@ -122,16 +132,20 @@ impl<K: Ord + Clone + Encode, V: Row<K>> Table<K, V> {
     }
 
     pub(super) fn insert(&mut self, key: K, row: V) -> Option<V> {
-        self.weight = self.weight + row.weight(&key);
-        let old = self.rows.insert(key.clone(), row)?;
-        self.weight = self.weight - old.weight(&key);
-        Some(old)
+        let weight = row.weight(&key);
+        self.weight = self.weight + weight;
+        let old = self.rows.insert(key.clone(), (row, weight.digest))?;
+        Some(self.discount(&key, old))
     }
 
     pub(super) fn remove(&mut self, key: &K) -> Option<V> {
         let old = self.rows.remove(key)?;
-        self.weight = self.weight - old.weight(key);
-        Some(old)
+        Some(self.discount(key, old))
+    }
+
+    fn discount(&mut self, key: &K, (old, digest): (V, u64)) -> V {
+        self.weight = self.weight - Weight { digest, bytes: old.size(key) };
+        old
     }
 
     /// Inserts a row, or with `None` removes it.

@@ -209,7 +209,7 @@ impl Message {
             + match self {
                 Self::Update(update) => update.cost as usize,
                 Self::Response { outcome: Outcome::Entry { entry, .. }, .. } => {
-                    entry.as_ref().map_or(0, |it| it.value.len())
+                    entry.as_ref().map_or(0, |it| it.value().len())
                 }
                 Self::Response { outcome: Outcome::Verdict(_) | Outcome::Renewed(_), .. } => 0,
                 Self::Response { .. } => 256 << 10,

@@ -118,8 +118,8 @@ impl Workload {
         let by_value = sim.world.chance(0.3);
         match (lock, sim.history.head().keys.get(&key)) {
             (Some(Lock { name, fence: Some(fence), .. }), _) => Condition::Fence { lock: name.clone(), fence: *fence },
-            (_, Some(entry)) if by_value => Condition::Value { key, value: entry.value.clone() },
-            (_, entry) => Condition::Revision { key, revision: entry.map_or(Revision(0), |entry| entry.revision) },
+            (_, Some(entry)) if by_value => Condition::Value { key, value: entry.value().clone() },
+            (_, entry) => Condition::Revision { key, revision: entry.map_or(Revision(0), |entry| entry.revision()) },
         }
     }
 

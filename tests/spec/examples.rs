@@ -73,7 +73,7 @@ fn keys() -> Vec<(&'static str, Message)> {
     let committed = Outcome::Verdict(Verdict::committed(Revision(300)));
     let refusal =
         Refusal { condition: Some(0), found: Some(Revision(300)), ..Reason::ConditionFailed.because("it exists") };
-    let entry = Entry { value: b"v"[..].into(), revision: Revision(300), lease: None };
+    let entry = Entry::new(b"v"[..].into(), Revision(300), None);
     let found = Outcome::Entry { revision: Revision(301), entry: Some(entry.clone()) };
     let topics = vec![Topic::Keys("k".into())];
     let subscription = Subscription { id: 1, topics, window: 1 << 20, fresh: true, once: false, after: None };

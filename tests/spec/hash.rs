@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 #[test]
 fn the_hash_is_the_sum_that_the_spec_describes() {
-    let entry = Entry { value: b"value"[..].into(), revision: Revision(5), lease: Some(LeaseId(3)) };
+    let entry = Entry::new(b"value"[..].into(), Revision(5), Some(LeaseId(3)));
     let mut state = ClusterState::default();
     state.apply(&Change::Begin(Revision(5)));
     state.apply(&Change::Protocol(1));

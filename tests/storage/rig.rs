@@ -20,7 +20,7 @@ pub fn open(disk: &MemoryDisk) -> Result<(Storage<MemoryDisk>, Recovered), Stora
 /// Moves `state` on by one put, and returns the diff. An empty value deletes.
 pub fn put(state: &mut ClusterState, term: u64, key: &str, value: &[u8]) -> Diff {
     let (mut draft, key) = (Draft::on(state), key.into());
-    let entry = Entry { value: value.into(), revision: draft.revision(), lease: None };
+    let entry = Entry::new(value.into(), draft.revision(), None);
     draft.change(if value.is_empty() { Change::Delete { key } } else { Change::Put { key, entry } });
     let published = draft.finish(Position { term: Term(term), version: Version(state.position().version.0 + 1) });
     *state = published.state;

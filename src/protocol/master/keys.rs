@@ -36,7 +36,7 @@ impl Batch<'_> {
         for write in writes {
             match write {
                 Write::Put { key, value, lease } => {
-                    let entry = Entry { value, revision: self.draft.revision(), lease };
+                    let entry = Entry::new(value, self.draft.revision(), lease);
                     self.change(Change::Put { key, entry });
                 }
                 Write::Delete(key) if self.state().keys.get(&key).is_some() => deleted += self.delete(vec![key]),
@@ -67,7 +67,7 @@ impl Batch<'_> {
 
     fn test(&self, condition: &Condition, index: u32) -> Result<(), Refusal> {
         let entry = |key| self.state().keys.get::<Text>(key);
-        let revision_of = |key| entry(key).map_or(Revision(0), |entry| entry.revision);
+        let revision_of = |key| entry(key).map_or(Revision(0), |entry| entry.revision());
         let (found, why) = match condition {
             Condition::Revision { key, revision } => match revision_of(key) {
                 found if found == *revision => return Ok(()),
@@ -76,8 +76,8 @@ impl Batch<'_> {
                 found => (found, format!("the key {key:?} is at revision {found}, not {revision}")),
             },
             Condition::Value { key, value } => match entry(key) {
-                Some(entry) if entry.value == *value => return Ok(()),
-                Some(entry) => (entry.revision, format!("the key {key:?} has another value")),
+                Some(entry) if entry.value() == value => return Ok(()),
+                Some(entry) => (entry.revision(), format!("the key {key:?} has another value")),
                 None => (Revision(0), format!("the key {key:?} is absent")),
             },
             Condition::Fence { lock, fence } => match self.state().holder(lock).and_then(|claim| claim.fence) {
@@ -129,7 +129,7 @@ impl Batch<'_> {
     /// A full state still takes writes that don't grow it.
     fn replaced_bytes(&self, writes: &[Write]) -> u64 {
         let replaced = writes.iter().filter_map(|write| match write {
-            Write::Put { key, .. } | Write::Delete(key) => Some((key, self.state().keys.get(key)?.value.len())),
+            Write::Put { key, .. } | Write::Delete(key) => Some((key, self.state().keys.get(key)?.value().len())),
             Write::DeletePrefix(_) => None,
         });
         replaced.collect::<BTreeMap<_, _>>().into_iter().map(|(key, value)| (key.len() + value) as u64).sum()

@@ -9,7 +9,7 @@ mod reader;
 mod schema;
 
 pub(crate) use declare::{fields, number, record, union};
-pub use primitives::{Text, Token, Value};
+pub use primitives::{Text, Token};
 pub use reader::{Malformed, Reader};
 pub use schema::{Field, Layout, Schema, Variant};
 

@@ -1,6 +1,7 @@
 //! The layouts that all others are made of.
 
 use super::{Encode, Malformed, Reader, Schema};
+use crate::state::Value;
 use byteorder::{BigEndian, ByteOrder};
 use bytes::Bytes;
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,54 +9,9 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
-use triomphe::ThinArc;
 
 /// UTF-8 text that is cheap to clone, and inline when short.
 pub type Text = smol_str::SmolStr;
-
-/// A value's bytes. Cloning shares them.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-// One word wide, since the state's tree copies many of these for each write.
-pub struct Value(ThinArc<(), u8>);
-
-impl Default for Value {
-    fn default() -> Self {
-        Self::from(&[][..])
-    }
-}
-
-impl Value {
-    /// The bytes as text, if they are UTF-8.
-    pub fn as_str(&self) -> Option<&str> {
-        std::str::from_utf8(self).ok()
-    }
-}
-
-impl std::ops::Deref for Value {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0.slice
-    }
-}
-
-impl AsRef<[u8]> for Value {
-    fn as_ref(&self) -> &[u8] {
-        self
-    }
-}
-
-impl From<&[u8]> for Value {
-    fn from(bytes: &[u8]) -> Self {
-        Self(ThinArc::from_header_and_slice((), bytes))
-    }
-}
-
-impl fmt::Debug for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "\"{}\"", self.escape_ascii())
-    }
-}
 
 /// Sixty-four random or hashed bits.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

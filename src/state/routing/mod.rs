@@ -10,9 +10,9 @@ pub use index::{Index, IndexId};
 pub use shard::{AllocationId, Holder, Recovery, Shard, ShardCopy, ShardEdit, ShardId, Vacancy, VacancyCause};
 pub use task::{Task, TaskOwner};
 
-use super::LeaseId;
-use super::encoding::{Encode, Text, Value, union};
+use super::encoding::{Encode, Text, union};
 use super::table::{Row, Table, Weight};
+use super::{LeaseId, Value};
 use imbl::{OrdMap, OrdSet};
 use std::ops::Bound::{self, Unbounded};
 use std::sync::Arc;

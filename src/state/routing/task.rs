@@ -1,9 +1,9 @@
 //! Persistent tasks, and the members that can run them.
 
 use super::{RoutingChange, mark};
-use crate::state::encoding::{Text, Value, record};
+use crate::state::encoding::{Text, record};
 use crate::state::table::{Row, Table, Weight};
-use crate::state::{LeaseId, NodeId, Revision};
+use crate::state::{LeaseId, NodeId, Revision, Value};
 use imbl::{OrdMap, OrdSet};
 use std::ops::Bound::Unbounded;
 use std::sync::Arc;

@@ -41,9 +41,9 @@ fn tag(value: &Value) -> Option<Ticket> {
 fn holds(history: &History, condition: &Condition, at: Revision) -> bool {
     match condition {
         Condition::Revision { key, revision } => {
-            history.entry(key, at).map_or(Revision(0), |it| it.revision) == *revision
+            history.entry(key, at).map_or(Revision(0), |it| it.revision()) == *revision
         }
-        Condition::Value { key, value } => history.entry(key, at).is_some_and(|entry| entry.value == *value),
+        Condition::Value { key, value } => history.entry(key, at).is_some_and(|entry| entry.value() == value),
         Condition::Fence { lock, fence } => history.fence(lock, at) == Some(*fence),
     }
 }
@@ -53,7 +53,7 @@ fn took_effect(history: &History, write: &Write, at: Revision) -> bool {
     match write {
         Write::Put { key, value, lease } => history
             .entry(key, at)
-            .is_some_and(|entry| (&entry.value, entry.revision, entry.lease) == (value, at, *lease)),
+            .is_some_and(|entry| (entry.value(), entry.revision(), entry.lease()) == (value, at, *lease)),
         Write::Delete(key) | Write::DeletePrefix(key) => history.entry(key, at).is_none(),
     }
 }
@@ -97,7 +97,7 @@ impl Calls {
 
     pub fn committed(&mut self, history: &History, revision: Revision) {
         let ticket = history.transaction(revision).iter().find_map(|change| match change {
-            Change::Put { entry, .. } => tag(&entry.value),
+            Change::Put { entry, .. } => tag(entry.value()),
             Change::Event(event) => tag(&event.payload),
             _ => None,
         });
