@@ -219,6 +219,11 @@ impl Links {
         context.discard(line.replica);
     }
 
+    /// Reports again each server that has failed and not been heard since.
+    pub fn recall_failed(&mut self) {
+        self.failed.extend(self.links.iter().filter(|(_, link)| link.heard.is_none()).map(|(&id, _)| id));
+    }
+
     pub fn take_failed(&mut self) -> Vec<NodeId> {
         std::mem::take(&mut self.failed)
     }

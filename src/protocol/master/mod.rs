@@ -193,6 +193,8 @@ impl Master {
         context.commit(position);
         if first {
             self.leases.start(context);
+            // Failures before now, such as the last master's, found no lease to mark.
+            self.links.recall_failed();
         }
         let Some(InFlight { answers, since, changes_servers }) = self.in_flight.take() else { return };
         context.count("commits");

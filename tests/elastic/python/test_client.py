@@ -58,8 +58,8 @@ class Client(unittest.TestCase):
         self.addCleanup(server.kill)
         return server
 
-    def connect(self, **options):
-        client = OpenSearch(self.urls[0], timeout=PATIENCE, **options)
+    def connect(self, number=0, **options):
+        client = OpenSearch(self.urls[number], timeout=PATIENCE, **options)
         self.addCleanup(client.close)
         return client
 
@@ -121,8 +121,12 @@ class Client(unittest.TestCase):
         self.assertEqual(known(), set(self.urls))
         self.servers[0].kill()
         self.servers[0].wait()
-        client.cluster.health(wait_for_nodes=2)
-        client.transport.sniff_hosts()
+        # Until then each sniff puts it back, and every retry may pick it.
+        survivors = [self.connect(number) for number in (1, 2)]
+        wait_until("it is off the lists", lambda: all(len(it.nodes.info()["nodes"]) == 2 for it in survivors))
+        # The client takes the servers in turn, so one of these meets the dead one.
+        for _ in self.urls:
+            client.cluster.health(wait_for_nodes=2)
         self.assertEqual(known(), set(self.urls[1:]))
         self.assertTrue(client.indices.create(index="after")["shards_acknowledged"])
 

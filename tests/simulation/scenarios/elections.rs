@@ -57,6 +57,20 @@ fn every_later_master_holds_every_acknowledged_write() {
 }
 
 #[test]
+fn a_killed_master_is_marked_unreachable_straight_after_the_election() {
+    scenario(|seed| {
+        let mut sim = Sim::formed(seed, 3);
+        sim.speed_up();
+        let master = sim.master().unwrap();
+        let (id, term) = (sim.id(master), sim.term());
+        sim.world.crash(master, Crash::Kill);
+        sim.within(ms(1000), "another leads", |sim| sim.term() > term);
+        sim.within(ms(2), "it is marked", |sim| !sim.history.head().servers.get(&id).unwrap().reachable);
+        sim.finish();
+    });
+}
+
+#[test]
 fn with_one_link_cut_writes_resume_and_the_master_stays_put() {
     scenario(|seed| {
         for cuts in [&[(0, 1)][..], &[(1, 0)], &[(0, 1), (1, 0)], &[(1, 2)], &[(1, 2), (2, 1)]] {
