@@ -6,7 +6,7 @@ use super::stream::Security;
 use super::wakeups::Wakeups;
 use crate::protocol::{Command, ConnId, Machine, Notice, Ticket};
 use crate::seeds::Lookup;
-use crate::state::{Refusal, Text, Time};
+use crate::state::{ClusterState, Refusal, Text, Time};
 use crate::storage::{RealDisk, Storage};
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasherDefault, Hasher};
@@ -60,6 +60,8 @@ pub struct Guest {
     /// Whether it is in the loop's list of those to flush.
     pub(super) is_stirred: bool,
     pub(super) ending: Option<Result<Option<Refusal>, String>>,
+    /// The last state that its observer was given.
+    pub(super) shown: Option<Arc<ClusterState>>,
     /// The application's timers, each with a number to tell those at one time apart.
     alarms: BTreeMap<(Time, u64), Weak<dyn Recipient>>,
     alarms_set: u64,
@@ -109,6 +111,7 @@ impl Guest {
             deadline: Time::NEVER,
             is_stirred: false,
             ending: None,
+            shown: None,
             alarms: BTreeMap::new(),
             alarms_set: 0,
             observer,

@@ -17,7 +17,7 @@ use super::wakeups::Wakeups;
 use crate::protocol::disk::Store;
 use crate::protocol::{Command, Effect, Input, Notice, SeedNews};
 use crate::seeds::Finding;
-use crate::state::Time;
+use crate::state::{ClusterState, Time};
 use mio::{Events, Interest, Poll, Registry, Token};
 use slab::Slab;
 use std::collections::BTreeSet;
@@ -64,6 +64,8 @@ pub struct Loop {
     stores: Vec<(u64, u64, Store)>,
     notices: Vec<(Arc<dyn Recipient>, Notice)>,
     wakeups: Arc<Wakeups>,
+    /// States that this turn has replaced. Freeing one takes half as long as making it did, so that comes last.
+    replaced: Vec<Arc<ClusterState>>,
     /// How many more calls are expected, and until when.
     burst: (usize, Time),
     odd_jobs: Vec<OddJob>,
@@ -93,6 +95,7 @@ impl Loop {
             stores: Vec::new(),
             notices: Vec::new(),
             wakeups: Wakeups::for_this_thread(),
+            replaced: Vec::new(),
             burst: (0, Time::default()),
             odd_jobs: Vec::new(),
             side_thread: None,
@@ -176,6 +179,8 @@ impl Loop {
         self.release_newcomers();
         self.send_off();
         self.hand_over_notices();
+        // A state that is discarded whole must have its last owner on the side thread.
+        self.replaced.clear();
         self.start_odd_jobs();
         self.handle.0.turns.fetch_add(1, Relaxed);
         self.handle.0.busy_micros.fetch_add((clock::now() - start).as_micros() as u64, Relaxed);

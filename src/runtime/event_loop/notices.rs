@@ -17,6 +17,9 @@ impl Loop {
         else {
             self.tell_recipients();
             if let Some(guest) = self.guests.get_mut(&id) {
+                if let Notice::State(state) = &notice {
+                    self.replaced.extend(guest.shown.replace(state.clone()));
+                }
                 guest.observe(notice, &self.wakeups);
             }
             if self.wakeups.count() >= BUNCH {
