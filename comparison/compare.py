@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import report
-from scenarios import ONCE, SCENARIOS, boot
+from scenarios import ONCE, SCENARIOS, are_quiet, boot, wait
 from systems import HERE, PEERS, SYSTEMS
 
 
@@ -38,6 +38,7 @@ def measure(names: list[str], scenarios: list[str], runs: int, seconds: float) -
             print(scenario, file=sys.stderr, flush=True)
             for _ in range(1 if scenario in ONCE else runs):
                 for name, system in systems.items():
+                    wait(lambda: are_quiet(systems.values()))
                     for line, samples in SCENARIOS[scenario](system, seconds).items():
                         results[name].setdefault(line, []).extend(samples)
     except BaseException:

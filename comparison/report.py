@@ -36,6 +36,7 @@ LINES = [
     Line("fanout", "One write to 1,000 watchers (ms)"),
     Line("floor fanout", "Its floor", against="fanout"),
     Line("join1", "One member joins and is seen (ms)"),
+    Line("floor join1", "Its floor", against="join1"),
     Line("join1000", "1,000 members join at once (ms)"),
     Line("floor join1000", "Its floor", against="join1000"),
     Line("SIGKILL", "No writes after kill -9 of the master (ms)"),

@@ -208,6 +208,14 @@ def cpu_percents(system: System, seconds: float) -> dict[int, float]:
     return {node: (cpu_seconds(system, node) - start) / seconds * 100 for node, start in before.items()}
 
 
+def are_quiet(systems: Iterable[System]) -> bool:
+    """Whether they use under a fifth of a core in all, and so have finished what their last turns left."""
+    nodes = [(system, node) for system in systems for node in system.processes]
+    before = sum(itertools.starmap(cpu_seconds, nodes))
+    time.sleep(0.2)
+    return sum(itertools.starmap(cpu_seconds, nodes)) - before < 0.04
+
+
 def idle(system: System, seconds: float) -> Samples:
     time.sleep(seconds * 1.5)
     percents = list(cpu_percents(system, seconds * 3).values())

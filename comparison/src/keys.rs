@@ -1,6 +1,6 @@
 //! Workloads on keys and locks.
 
-use crate::drivers::{Driver, Watch};
+use crate::drivers::{Driver, Watch, leave_all};
 use crate::measure::{cpu_seconds, key, ms, renumber, value};
 use anyhow::{Result, ensure};
 use std::cell::RefCell;
@@ -157,14 +157,12 @@ pub async fn fill<D: Driver>(addr: &str, n: usize) -> Result<()> {
 pub async fn fanout<D: Driver>(addrs: &[&str], n: usize, rounds: usize) -> Result<()> {
     let (writer, key) = (D::connect(addrs[0]).await?, key("fanout"));
     writer.create(&key, &value()).await?;
-    let (seen, mut sightings) = unbounded_channel();
+    let ((seen, mut sightings), mut clients, mut watchers) = (unbounded_channel(), Vec::new(), JoinSet::new());
     for addr in addrs.iter().cycle().take(n) {
         let client = D::connect(addr).await?;
         let (mut watch, seen) = (client.watch(&key).await?, seen.clone());
-        tokio::task::spawn_local(async move {
-            let _connection = client;
-            while seen.send(watch.changes().await).is_ok() {}
-        });
+        watchers.spawn_local(async move { while seen.send(watch.changes().await).is_ok() {} });
+        clients.push(client);
     }
     for _ in 0..rounds {
         sleep(Duration::from_millis(50)).await;
@@ -175,5 +173,6 @@ pub async fn fanout<D: Driver>(addrs: &[&str], n: usize, rounds: usize) -> Resul
         }
         println!(r#"{{"ms":{},"client_cpu_ms":{}}}"#, ms(start.elapsed()), (cpu_seconds() - cpu) * 1e3);
     }
-    Ok(())
+    watchers.shutdown().await;
+    leave_all(clients).await
 }

@@ -1,6 +1,6 @@
 //! Workloads on members.
 
-use crate::drivers::{Driver, Watch};
+use crate::drivers::{Driver, Fate, Watch, leave_all};
 use crate::measure::{cpu_seconds, key, ms};
 use anyhow::Result;
 use std::time::{Duration, Instant};
@@ -19,7 +19,7 @@ pub async fn join<D: Driver>(addrs: &[&str], n: usize, rounds: usize) -> Result<
         let mut members = JoinSet::new();
         for i in 0..n {
             let (addr, key) = (addrs[(round + i) % addrs.len()].to_owned(), format!("{group}/{i}"));
-            members.spawn_local(async move { D::register(&addr, &key, Duration::from_secs(40)).await });
+            members.spawn_local(async move { D::register(&addr, &key, Duration::from_secs(40), Fate::Leaves).await });
         }
         let observed = async {
             let mut seen = 0;
@@ -29,8 +29,9 @@ pub async fn join<D: Driver>(addrs: &[&str], n: usize, rounds: usize) -> Result<
             anyhow::Ok((start.elapsed(), cpu_seconds() - cpu))
         };
         let registered = async { members.join_all().await.into_iter().collect::<Result<Vec<_>>>() };
-        let ((took, cpu), _members) = tokio::try_join!(observed, registered)?;
+        let ((took, cpu), members) = tokio::try_join!(observed, registered)?;
         println!(r#"{{"ms":{},"client_cpu_ms":{}}}"#, ms(took), cpu * 1e3);
+        leave_all(members.into_iter().map(|(member, _)| member)).await?;
     }
     Ok(())
 }
@@ -42,7 +43,8 @@ pub async fn expire<D: Driver>(addrs: &[&str], rounds: usize) -> Result<()> {
     let mut watch = observer.watch_members(&group).await?;
     for round in 0..rounds {
         sleep(Duration::from_millis(430 * round as u64)).await; // vary the phase of the server's tick
-        let (member, granted) = D::register(addrs[1], &format!("{group}/{round}"), Duration::from_secs(1)).await?;
+        let (member, granted) =
+            D::register(addrs[1], &format!("{group}/{round}"), Duration::from_secs(1), Fate::Crashes).await?;
         watch.changes().await?;
         member.crash();
         let start = Instant::now();
@@ -59,7 +61,7 @@ pub async fn crowd<D: Driver>(addrs: &[&str], n: usize) -> Result<()> {
     let (mut watch, start, mut members) = (observer.watch_members(&group).await?, Instant::now(), JoinSet::new());
     for (i, addr) in addrs.iter().cycle().take(n).enumerate() {
         let (addr, key) = (addr.to_string(), format!("{group}/{i}"));
-        members.spawn_local(async move { D::register(&addr, &key, Duration::from_secs(5)).await });
+        members.spawn_local(async move { D::register(&addr, &key, Duration::from_secs(5), Fate::Crashes).await });
     }
     let members = members.join_all().await.into_iter().collect::<Result<Vec<_>>>()?;
     let mut changes = 0;

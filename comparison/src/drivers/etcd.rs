@@ -1,4 +1,4 @@
-use super::{Driver, Watch};
+use super::{Driver, Fate, Watch};
 use anyhow::{Context, Result, ensure};
 use std::time::Duration;
 use tokio::sync::OnceCell;
@@ -32,10 +32,17 @@ impl Driver for Etcd {
         ensure!(stream.message().await?.is_some_and(|m| m.created()), "watch refused");
         Ok(stream)
     }
-    async fn register(addr: &str, key: &str, lease: Duration) -> Result<(Self, Duration)> {
+    async fn leave(mut self) -> Result<()> {
+        if let Some(lease) = self.1.take() {
+            self.0.lease_revoke(lease).await?;
+        }
+        Ok(())
+    }
+    async fn register(addr: &str, key: &str, lease: Duration, _: Fate) -> Result<(Self, Duration)> {
         let mut this = Self::connect(addr).await?;
         let lease = this.0.lease_grant(lease.as_secs() as i64, None).await?;
         this.0.put(key, "", Some(etcd_client::PutOptions::new().with_lease(lease.id()))).await?;
+        this.1.set(lease.id())?;
         Ok((this, Duration::from_secs(lease.ttl() as u64)))
     }
 }

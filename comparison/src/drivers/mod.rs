@@ -12,6 +12,14 @@ pub use zookeeper::ZooKeeper;
 
 use anyhow::{Result, bail};
 use std::time::Duration;
+use tokio::task::JoinSet;
+
+/// How a member is going to end. ZooKeeper's client must know from the start.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fate {
+    Leaves,
+    Crashes,
+}
 
 pub trait Driver: Sized + 'static {
     /// Whether one connection can carry many requests at once.
@@ -40,12 +48,23 @@ pub trait Driver: Sized + 'static {
     async fn watch(&self, _key: &str) -> Result<Self::Watch> {
         bail!("unsupported")
     }
+    /// Ends its lease or session, and waits for that.
+    async fn leave(self) -> Result<()> {
+        Ok(())
+    }
     /// Drops the connection without a goodbye.
     fn crash(self) {}
     /// Connects and registers a member under a lease; also returns the lease length granted.
-    async fn register(_addr: &str, _key: &str, _lease: Duration) -> Result<(Self, Duration)> {
+    async fn register(_addr: &str, _key: &str, _lease: Duration, _fate: Fate) -> Result<(Self, Duration)> {
         bail!("unsupported")
     }
+}
+
+/// Leases that were left to run out would do so in another system's turn, and slow it.
+pub async fn leave_all<D: Driver>(clients: impl IntoIterator<Item = D>) -> Result<()> {
+    let mut tasks = JoinSet::new();
+    clients.into_iter().for_each(|client| drop(tasks.spawn_local(client.leave())));
+    tasks.join_all().await.into_iter().collect()
 }
 
 pub trait Watch: 'static {

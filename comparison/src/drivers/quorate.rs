@@ -1,6 +1,6 @@
 //! Quorate, through its public library. All connections share one loop thread.
 
-use super::{Driver, Watch};
+use super::{Driver, Fate, Watch};
 use anyhow::{Context, Result};
 use quorate::{Client, ClientOptions, Cluster, Event, Subscription, WatchEvent};
 use std::sync::OnceLock;
@@ -32,7 +32,7 @@ impl<const IS_MEMBER: bool> Driver for Quorate<IS_MEMBER> {
 
     async fn connect(addr: &str) -> Result<Self> {
         let connected = match IS_MEMBER {
-            true => Self::register(addr, "load", Duration::from_secs(5)).await?.0,
+            true => Self::register(addr, "load", Duration::from_secs(5), Fate::Leaves).await?.0,
             false => Self { cluster: Cluster::connect([addr], options()).await?, _member: None },
         };
         FIRST.get_or_init(|| connected.cluster.clone());
@@ -58,10 +58,13 @@ impl<const IS_MEMBER: bool> Driver for Quorate<IS_MEMBER> {
         while !matches!(events.recv().await.context("the events ended")??, Event::Synced(_)) {}
         Ok(Feed::Members(events, format!("{group}/")))
     }
+    async fn leave(self) -> Result<()> {
+        Ok(self.cluster.close().await?)
+    }
     fn crash(self) {
         self.cluster.abandon();
     }
-    async fn register(addr: &str, name: &str, lease: Duration) -> Result<(Self, Duration)> {
+    async fn register(addr: &str, name: &str, lease: Duration, _: Fate) -> Result<(Self, Duration)> {
         let member = Client::join([addr], options().name(name).lease(lease)).await?;
         Ok((Self { cluster: member.cluster().clone(), _member: Some(member) }, lease))
     }

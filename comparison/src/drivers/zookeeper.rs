@@ -1,4 +1,4 @@
-use super::{Driver, Watch};
+use super::{Driver, Fate, Watch};
 use anyhow::{Result, ensure};
 use std::time::Duration;
 use zookeeper_client as zk;
@@ -30,9 +30,16 @@ impl Driver for ZooKeeper {
     async fn watch(&self, key: &str) -> Result<Self::Watch> {
         Ok(self.0.watch(&format!("/{key}"), zk::AddWatchMode::PersistentRecursive).await?)
     }
-    async fn register(addr: &str, key: &str, lease: Duration) -> Result<(Self, Duration)> {
-        // Detached: dropping the client closes the socket but not the session, as a crash would.
-        let client = zk::Client::connector().with_session_timeout(lease).with_detached().connect(addr).await?;
+    async fn leave(self) -> Result<()> {
+        let mut state = self.0.state_watcher();
+        drop(self);
+        while !state.changed().await.is_terminated() {}
+        Ok(())
+    }
+    async fn register(addr: &str, key: &str, lease: Duration, fate: Fate) -> Result<(Self, Duration)> {
+        let connector = zk::Client::connector().with_session_timeout(lease);
+        // Detached: dropping the client closes the socket but not the session.
+        let client = if fate == Fate::Crashes { connector.with_detached() } else { connector }.connect(addr).await?;
         let options = zk::CreateMode::Ephemeral.with_acls(zk::Acls::anyone_all());
         client.create(&format!("/{key}"), b"", &options).await?;
         let granted = client.session_timeout();
