@@ -150,10 +150,10 @@ fn each(listeners: &Mutex<Vec<Weak<Inbox>>>, tell: impl Fn(&Inbox)) {
 }
 
 impl Observer for Arc<Shared> {
-    fn observe(&mut self, notice: Notice, wakeups: &Arc<Wakeups>) {
+    fn observe(&mut self, notice: Notice, wakeups: &Arc<Wakeups>, replaced: &mut Vec<Arc<ClusterState>>) {
         match notice {
             Notice::State(state) => {
-                self.state.store(state.clone());
+                replaced.push(self.state.swap(state.clone()));
                 each(&self.state_listeners, |inbox| inbox.hear(Notice::State(state.clone()), Some(wakeups)));
             }
             Notice::Master(master) => self.master.store(master.map_or(0, |master| master.id.0.0), Ordering::Release),

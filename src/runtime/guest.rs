@@ -28,7 +28,8 @@ pub trait Recipient: Send + Sync {
 
 /// Gets the notices that carry no ticket, on the loop.
 pub trait Observer: Send {
-    fn observe(&mut self, notice: Notice, wakeups: &Arc<Wakeups>);
+    /// A state that it lets go of goes into `replaced`, for the loop to free.
+    fn observe(&mut self, notice: Notice, wakeups: &Arc<Wakeups>, replaced: &mut Vec<Arc<ClusterState>>);
 
     /// The guest has stopped and its sockets are closed: as it was told to, refused by the cluster, or by a fault.
     fn ended(&mut self, how: Result<Option<Refusal>, String>);
@@ -60,8 +61,6 @@ pub struct Guest {
     /// Whether it is in the loop's list of those to flush.
     pub(super) is_stirred: bool,
     pub(super) ending: Option<Result<Option<Refusal>, String>>,
-    /// The last state that its observer was given.
-    pub(super) shown: Option<Arc<ClusterState>>,
     /// The application's timers, each with a number to tell those at one time apart.
     alarms: BTreeMap<(Time, u64), Weak<dyn Recipient>>,
     alarms_set: u64,
@@ -111,7 +110,6 @@ impl Guest {
             deadline: Time::NEVER,
             is_stirred: false,
             ending: None,
-            shown: None,
             alarms: BTreeMap::new(),
             alarms_set: 0,
             observer,
@@ -152,10 +150,10 @@ impl Guest {
         }
     }
 
-    pub(super) fn observe(&mut self, notice: Notice, wakeups: &Arc<Wakeups>) {
+    pub(super) fn observe(&mut self, notice: Notice, wakeups: &Arc<Wakeups>, replaced: &mut Vec<Arc<ClusterState>>) {
         match notice {
             Notice::Stopped(refusal) => drop(self.ending.get_or_insert(Ok(refusal))),
-            _ => self.observer.observe(notice, wakeups),
+            _ => self.observer.observe(notice, wakeups, replaced),
         }
     }
 }

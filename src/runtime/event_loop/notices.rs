@@ -17,10 +17,7 @@ impl Loop {
         else {
             self.tell_recipients();
             if let Some(guest) = self.guests.get_mut(&id) {
-                if let Notice::State(state) = &notice {
-                    self.replaced.extend(guest.shown.replace(state.clone()));
-                }
-                guest.observe(notice, &self.wakeups);
+                guest.observe(notice, &self.wakeups, &mut self.replaced);
             }
             if self.wakeups.count() >= BUNCH {
                 self.wakeups.wake_all();
