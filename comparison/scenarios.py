@@ -210,10 +210,7 @@ def cpu_percents(system: System, seconds: float) -> dict[int, float]:
 
 def are_quiet(systems: Iterable[System]) -> bool:
     """Whether they use under a fifth of a core in all, and so have finished what their last turns left."""
-    nodes = [(system, node) for system in systems for node in system.processes]
-    before = sum(itertools.starmap(cpu_seconds, nodes))
-    time.sleep(0.2)
-    return sum(itertools.starmap(cpu_seconds, nodes)) - before < 0.04
+    return sum(percent for system in systems for percent in cpu_percents(system, 0.2).values()) < 20
 
 
 def idle(system: System, seconds: float) -> Samples:
